@@ -1,0 +1,1 @@
+"""The built-in channels, found through entry points as anyone's would be."""

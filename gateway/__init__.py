@@ -1,0 +1,1 @@
+"""The core of chatkeep. Only the names in `gateway.api` are public."""

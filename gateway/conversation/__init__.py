@@ -1,0 +1,1 @@
+"""The way of a message: intake, turns, chat commands and delivery."""

@@ -1,0 +1,1 @@
+"""Keys, messages, usage and the contracts between the parts. No I/O."""

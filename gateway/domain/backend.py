@@ -1,0 +1,115 @@
+"""The contract between the core and a language model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from gateway.domain.errors import ChatkeepError
+from gateway.domain.findings import Finding
+from gateway.domain.messages import Json, ToolCall
+from gateway.domain.usage import Usage
+
+
+class ModelError(ChatkeepError):
+    """A call failed. The message is short and holds no secret and no HTML."""
+
+
+class ModelUnavailable(ModelError):
+    """Down, overloaded, too slow or cut off. The same request may work later."""
+
+    def __init__(self, reason: str, retry_after: float = 0.0) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+class RequestRefused(ModelError):
+    """Something in this request is unacceptable. One with less in it may work."""
+
+
+class ContextOverflow(RequestRefused):
+    """The request is longer than the model's context."""
+
+
+class ModelUnusable(ModelError):
+    """A wrong key, address or model name. Only an admin can mend it, so use another model."""
+
+
+class CreditExhausted(ModelUnusable):
+    """The account is out of credit or over its spending limit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    mime: str
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: Json  # a JSON schema
+
+
+@dataclass(frozen=True, slots=True)
+class PromptMessage:
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    images: tuple[Image, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    failed: bool = False
+    replay: Json | None = None  # what this same model returned as `Reply.replay`
+    prefix_changed: bool = False  # what precedes this message differs from when it was written
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """Already checked: it starts with a user message, roles alternate, and tools are paired."""
+
+    system: str
+    messages: Sequence[PromptMessage]
+    tools: Sequence[ToolSpec] = ()
+    output_schema: Json | None = None  # a wish: backends that can constrain their output do
+    cache_key: str = ""  # the same for requests that share a prefix
+    # For agents that keep a conversation of their own:
+    workspace: Path | None = None  # the chat's own folder, not yet created
+    resume: str = ""  # an earlier `Reply.resume`; the agent has seen up to the last assistant row
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str  # without reasoning
+    tool_calls: tuple[ToolCall, ...] = ()
+    usage: Usage = field(default_factory=Usage)
+    truncated: bool = False  # it hit the output limit; there are then no tool calls
+    replay: Json | None = None
+    resume: str = ""
+
+
+TextSink = Callable[[str], None]
+
+
+class Backend(ABC):
+    """One configured model. It makes one attempt per call: the core retries and falls back."""
+
+    @abstractmethod
+    async def complete(self, request: Request, on_text: TextSink) -> Reply:
+        """Answer, passing each new piece of visible text to `on_text`, or raise a ModelError."""
+
+    def wire_format(self, request: Request) -> bytes | None:
+        """The exact body that `complete` would send, for `chatkeep explain`."""
+        return None
+
+    async def prepare(self) -> None:
+        """Do slow first-use work now, such as a download. `complete` must work without it."""
+        return
+
+    async def check(self) -> list[Finding]:
+        """Try the configuration against the real service."""
+        return []
+
+    async def close(self) -> None:
+        return

@@ -1,0 +1,77 @@
+"""What the log holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON exactly as the model wrote it, so possibly broken
+
+    def as_openai(self) -> Json:
+        function = {"name": self.name, "arguments": self.arguments}
+        return {"id": self.id, "type": "function", "function": function}
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file that came with a message, after it was downloaded and read."""
+
+    kind: Literal["image", "document", "voice"]
+    name: str
+    mime: str = ""
+    digest: str = ""  # SHA-256 of the bytes in the media table; empty if none were kept
+    text: str = ""  # a document's content or a voice note's transcript
+    problem: str = ""  # why it could not be read
+
+
+@dataclass(frozen=True, slots=True)
+class Quote:
+    """Someone else's words inside a message: what it replies to, or what was forwarded."""
+
+    kind: Literal["reply", "forward"]
+    author: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    """A provider's own fields (reasoning, signatures), sent back only to the same model."""
+
+    model: str
+    fields: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: str  # user, assistant or tool; imported rows of other roles are kept but never shown
+    content: str  # only the speaker's own words: quotes and files are beside it
+    at: float = 0.0  # seconds since the epoch; 0 means "when it is appended"
+    sender: str = ""  # a name
+    person_id: int | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    failed: bool = False  # a tool result that reports an error
+    edited: bool = False  # the new wording of an earlier message
+    attachments: tuple[Attachment, ...] = ()
+    quotes: tuple[Quote, ...] = ()
+    replay: Replay | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)  # any other field, kept untouched
+    # The store fills in the rest.
+    number: int = 0
+    parent: int | None = None
+    redacted: bool = False  # `content` is then the replacement text, and all else is withheld
+
+    def in_model_format(self) -> Json:
+        """The message as chat completion APIs take it."""
+        shaped: Json = {"role": self.role, "content": self.content}
+        if self.tool_calls:
+            shaped["tool_calls"] = [call.as_openai() for call in self.tool_calls]
+        if self.tool_call_id:
+            shaped["tool_call_id"] = self.tool_call_id
+        return shaped

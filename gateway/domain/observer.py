@@ -1,0 +1,22 @@
+"""What the parts report about their work, so that none of them knows of metrics or alerts."""
+
+from gateway.domain.usage import Usage
+
+
+class Observer:
+    """Ignores everything. Subclasses must neither block nor raise."""
+
+    def message_received(self, channel: str, outcome: str) -> None: ...
+
+    def turn_ended(self, channel: str, state: str, seconds: float) -> None: ...
+
+    def model_answered(self, model: str, usage: Usage, cost: float, seconds: float) -> None: ...
+
+    def model_failed(self, model: str, error: Exception) -> None: ...
+
+    def part_sent(self, channel: str, outcome: str) -> None: ...
+
+    def trouble(self, cause: str, text: str) -> None:
+        """Something needs an admin. Repeats of a `cause` are one trouble until it is resolved."""
+
+    def resolved(self, cause: str) -> None: ...

@@ -1,0 +1,33 @@
+"""Small things that are done to text everywhere."""
+
+import re
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def storable(text: str) -> str:
+    """Replace NULs and lone surrogates, which databases and JSON APIs refuse."""
+    if not _UNSTORABLE.search(text):
+        return text
+    # The round trip rejoins a pair that arrived as two halves.
+    rejoined = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return rejoined.replace("\x00", "\ufffd")
+
+
+def shorten(text: str, limit: int) -> str:
+    """One line of at most `limit` characters."""
+    line = " ".join(text.split())
+    return line if len(line) <= limit else line[: limit - 1].rstrip() + "…"
+
+
+def estimate_tokens(text: str) -> int:
+    """A first guess, which the usage that a provider reports then corrects."""
+    if text.isascii():
+        return (len(text) + 3) // 4
+    extra_bytes = len(text.encode("utf-8", "replace")) - len(text)
+    return (len(text) + 3) // 4 + extra_bytes * 3 // 8
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    """`1 message`, `1,200 messages`."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

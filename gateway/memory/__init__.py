@@ -1,0 +1,1 @@
+"""Consolidation, the two files, recall and erasure."""

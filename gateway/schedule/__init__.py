@@ -1,0 +1,1 @@
+"""Work that is due at a time: cron jobs and reminders."""

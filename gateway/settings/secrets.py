@@ -1,0 +1,92 @@
+"""Secrets: read only when needed, and kept out of everything that is written down."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import GetCoreSchemaHandler
+from pydantic_core import CoreSchema, core_schema
+
+from gateway.domain.errors import ConfigError
+
+SYSTEM_CREDENTIALS = Path("/etc/chatkeep/credentials")
+_SHORTEST_SCRUBBED = 8  # a placeholder such as "none" would blank out ordinary words
+_URL_PASSWORD = re.compile(r"(?<=://)([^/\s:@]*):[^/\s@]+@")
+_revealed: set[str] = set()
+
+
+class Secret:
+    """A value as it is, or a pointer to one: `env:NAME`, `file:PATH` or `credential:NAME`."""
+
+    def __init__(self, written: str) -> None:
+        self._written = written
+        self._value: str | None = None
+        self.origin = "a secret"  # the file and key, once the loader has seen it
+
+    def __repr__(self) -> str:
+        return "Secret(…)"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Secret) and self._written == other._written
+
+    def __hash__(self) -> int:
+        return hash(self._written)
+
+    def reveal(self) -> str:
+        if self._value is None:
+            value = self._read().strip()
+            if not value:
+                raise ConfigError(f"{self.origin}: the value is empty. Fill it in.")
+            self._value = value
+            if len(value) >= _SHORTEST_SCRUBBED:
+                _revealed.update((value, quote(value, safe="")))
+        return self._value
+
+    def _read(self) -> str:
+        scheme, _, name = self._written.partition(":")
+        match scheme:
+            case "env" if name not in os.environ:
+                raise ConfigError(
+                    f"{self.origin}: the environment variable {name} is not set. "
+                    "Set it, or point to a file with file:PATH."
+                )
+            case "env":
+                return os.environ[name]
+            case "file":
+                return self._read_file(Path(name).expanduser())
+            case "credential" if "/" in name:
+                raise ConfigError(f"{self.origin}: {name!r} is a path. Write file:PATH instead.")
+            case "credential":
+                folder = os.environ.get("CREDENTIALS_DIRECTORY") or SYSTEM_CREDENTIALS
+                return self._read_file(Path(folder, name))
+        return self._written
+
+    def _read_file(self, path: Path) -> str:
+        try:
+            return decode_text(path.read_bytes())
+        except OSError as error:
+            raise ConfigError(
+                f"{self.origin}: cannot read {path}: {error.strerror}. "
+                "Put the secret in that file, readable by the user who runs chatkeep."
+            ) from None
+        except UnicodeDecodeError:
+            raise ConfigError(f"{self.origin}: {path} is not text. Save it as UTF-8.") from None
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _: Any, __: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())
+
+
+def decode_text(data: bytes) -> str:
+    """Text as editors save it: UTF-8, or UTF-16 if a byte order mark says so; any line ending."""
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def scrub(text: str) -> str:
+    """Blank out every secret that this process has read, and any password in a URL."""
+    for value in sorted(_revealed, key=len, reverse=True):
+        text = text.replace(value, "[secret]")
+    return _URL_PASSWORD.sub(r"\1:[secret]@", text)
