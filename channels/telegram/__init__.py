@@ -1,0 +1,16 @@
+"""Telegram, through the Bot API."""
+
+from channels.telegram.settings import TelegramSettings
+from gateway.domain.channel import Channel
+from gateway.settings.channels import ChannelPlugin
+
+__all__ = ["TelegramSettings", "plugin"]
+
+
+def _create(settings: TelegramSettings) -> Channel:
+    from channels.telegram.channel import TelegramChannel
+
+    return TelegramChannel(settings)
+
+
+plugin = ChannelPlugin(TelegramSettings, _create)
