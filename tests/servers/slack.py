@@ -1,0 +1,288 @@
+"""A strict stand-in for Slack on loopback: the Web API, Socket Mode, the Events API and files.
+
+    async with SlackServer() as server:
+        table = server.settings(allow=["U1"])
+        root = await server.say("U1", "C1", f"<@{BOT_USER}> hello")
+        await until(lambda: server.texts("C1"))
+
+A channel id that starts with D is a direct message. For the Events API, use
+`settings(events=True)` and set `server.events_url` to the gateway's /slack address.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import hmac
+import itertools
+import json
+import time
+from collections import defaultdict
+from urllib.parse import urlencode
+
+import aiohttp
+from aiohttp import web
+
+from tests.servers.slack_workspace import BOT_USER, SCOPES, TEAM, Refused, Workspace
+
+BOT_TOKEN, APP_TOKEN = "xoxb-0000-stand-in", "xapp-1-stand-in"
+SIGNING_SECRET = "stand-in-signing-secret"
+REDELIVERY_SECONDS = 0.5
+FAULTS = ("ratelimited", "5xx", "hang", "cut before", "cut after")
+
+
+def signed(body, secret=SIGNING_SECRET, at=None):
+    """The headers with which Slack would post `body`."""
+    stamp = str(int(at or time.time()))
+    digest = hmac.new(secret.encode(), f"v0:{stamp}:{body}".encode(), hashlib.sha256).hexdigest()
+    kind = "json" if body.startswith("{") else "x-www-form-urlencoded"
+    return {
+        "X-Slack-Request-Timestamp": stamp,
+        "X-Slack-Signature": f"v0={digest}",
+        "Content-Type": f"application/{kind}",
+    }
+
+
+class SlackServer(Workspace):
+    def __init__(self):
+        super().__init__()
+        self.calls = []  # (method, parameters), refused ones too
+        self.unacked = {}
+        self.sockets = []  # the open ones that are not silent
+        self.connections = 0
+        self.events_url = None
+        self.scopes = list(SCOPES)
+        self.downloads = []  # the id of each file that was asked for
+        self.at = lambda moment: None  # hook: "acknowledged", "sending", "sent"
+        self._faults = defaultdict(list)
+        self._ids = itertools.count(1)
+        self._tasks = set()
+        self._silenced = {}
+
+    async def __aenter__(self):
+        app = web.Application(client_max_size=64 << 20)
+        app.router.add_route("*", "/api/{method}", self._api)
+        app.router.add_get("/socket", self._socket)
+        app.router.add_get("/files/{id}", self._download)
+        app.router.add_post("/upload/{id}", self._upload)
+        self._runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True
+        )
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        self._http = aiohttp.ClientSession()
+        return self
+
+    async def __aexit__(self, *_):
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._http.close()
+        await self._runner.cleanup()
+
+    def settings(self, events=False, **more):
+        way = {"signing_secret": SIGNING_SECRET} if events else {"app_token": APP_TOKEN}
+        table = {"bot_token": BOT_TOKEN, "api_url": f"{self.url}/api/", "pacing": False}
+        return table | way | more
+
+    # What people do.
+
+    async def say(self, user, channel, text, thread_ts=None, **fields):
+        """Post as a person, and return the ts. A mention is announced twice, as Slack does."""
+        ts = self.missed(user, channel, text, thread_ts, **fields)
+        message = self.history[channel][ts]
+        self.announce(channel, message)
+        if f"<@{BOT_USER}>" in text and channel[0] != "D":
+            self.emit(message | {"type": "app_mention", "channel": channel})
+        return ts
+
+    def missed(self, user, channel, text, thread_ts=None, **fields):
+        """Post a message whose event Slack gave up on: only the history has it."""
+        if "files" in fields:
+            fields.setdefault("subtype", "file_share")
+        return self.add(channel, thread_ts, user=user, text=text, **fields)["ts"]
+
+    def file(self, name, data, mime="text/plain", login_page=False, **fields):
+        """An upload, for `say(..., files=[server.file(...)])`."""
+        file_id = f"F{next(self._ids)}"
+        file = {"id": file_id, "name": name, "mimetype": mime, "size": len(data)}
+        file |= {"url_private": f"{self.url}/files/{file_id}"} | fields
+        self.files[file_id] = file | {"data": data, "login_page": login_page}
+        return file
+
+    async def edit(self, channel, ts, text):
+        user = self.history[channel][ts]["user"]
+        self._change(channel, ts, text=text, edited={"user": user, "ts": self.next_ts()})
+
+    async def unfurl(self, channel, ts):
+        self._change(channel, ts, attachments=[{"title": "A page", "text": "Its summary"}])
+
+    async def slash(self, user, channel, text):
+        command = {"command": "/chatkeep", "text": text, "trigger_id": self.next_ts()}
+        self._deliver(
+            "slash_commands", command | {"user_id": user, "channel_id": channel, "team_id": TEAM}
+        )
+
+    async def press(self, user, channel, label):
+        """Press the newest button that has this label."""
+        message, button = [
+            (message, button)
+            for message in self.messages(channel)
+            for button in message["buttons"]
+            if button["text"]["text"] == label
+        ][-1]
+        press = {"type": "block_actions", "user": {"id": user}, "team": {"id": TEAM}}
+        press |= {"channel": {"id": channel}, "message": self.history[channel][message["ts"]]}
+        self._deliver("interactive", press | {"actions": [button | {"action_ts": self.next_ts()}]})
+
+    def _change(self, channel, ts, **fields):
+        before = self.history[channel][ts]
+        self.history[channel][ts] = after = before | fields
+        change = {"type": "message", "subtype": "message_changed", "ts": self.next_ts()}
+        self.announce(channel, change | {"message": after, "previous_message": before})
+
+    # What goes wrong.
+
+    def fail(self, method, fault, times=1, retry_after=1):
+        """Make the next calls fail, with one of FAULTS or with any of Slack's error codes."""
+        self._faults[method] += [(fault, retry_after)] * times
+
+    def recover(self):
+        self._faults.clear()
+
+    def go_silent(self):
+        """The open sockets stay open, but nothing passes, not even a pong or a close."""
+        for socket in self.sockets:
+            self._silenced[socket].set()
+        self.sockets.clear()
+
+    async def disconnect(self, refresh=False):
+        """Close the sockets, or ask the client to, as Slack does every few hours."""
+        for socket in list(self.sockets):
+            if refresh:
+                await socket.send_json({"type": "disconnect", "reason": "refresh_requested"})
+            else:
+                await socket.close()
+
+    def give_up(self):
+        """Stop redelivering whatever has not been acknowledged."""
+        self.unacked.clear()
+
+    def called(self, method):
+        return [parameters for name, parameters in self.calls if name == method]
+
+    # Delivery.
+
+    def announce(self, channel, message):
+        kind = "im" if channel[0] == "D" else "channel"
+        self.emit(message | {"channel": channel, "channel_type": kind})
+
+    def emit(self, event):
+        callback = {"type": "event_callback", "team_id": TEAM, "event_id": f"Ev{next(self._ids)}"}
+        self._deliver("events_api", callback | {"event": event})
+
+    def _deliver(self, kind, payload):
+        envelope = {"envelope_id": f"e{next(self._ids)}", "type": kind, "payload": payload}
+        self.unacked[envelope["envelope_id"]] = envelope
+        task = asyncio.create_task(self._until_acknowledged(envelope))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _until_acknowledged(self, envelope):
+        while envelope["envelope_id"] in self.unacked:
+            with contextlib.suppress(ConnectionError, aiohttp.ClientError):
+                if self.events_url:
+                    await self._post(envelope)
+                elif self.sockets:
+                    await self.sockets[-1].send_json(envelope)
+            envelope["retry_attempt"] = envelope.get("retry_attempt", 0) + 1
+            await asyncio.sleep(REDELIVERY_SECONDS)
+
+    async def _post(self, envelope):
+        payload = envelope["payload"]
+        body = {
+            "events_api": json.dumps(payload),
+            "slash_commands": urlencode(payload),
+            "interactive": urlencode({"payload": json.dumps(payload)}),
+        }[envelope["type"]]
+        async with self._http.post(self.events_url, data=body, headers=signed(body)) as response:
+            if response.status == 200:
+                self._acknowledged(envelope["envelope_id"])
+
+    def _acknowledged(self, envelope_id):
+        if self.unacked.pop(envelope_id, None):
+            self.at("acknowledged")
+
+    async def _socket(self, request):
+        socket = web.WebSocketResponse(autoping=False, autoclose=False)
+        await socket.prepare(request)
+        self._silenced[socket] = silenced = asyncio.Event()
+        self.connections += 1
+        try:
+            await socket.send_json({"type": "hello"})
+            for envelope in list(self.unacked.values()):
+                await socket.send_json(envelope)
+            self.sockets.append(socket)
+            async for frame in socket:
+                if silenced.is_set():
+                    break
+                if frame.type == web.WSMsgType.PING:
+                    await socket.pong(frame.data)
+                elif frame.type == web.WSMsgType.TEXT:
+                    self._acknowledged(frame.json()["envelope_id"])
+            if silenced.is_set():
+                await asyncio.Future()
+        except ConnectionError:
+            pass
+        finally:
+            if socket in self.sockets:
+                self.sockets.remove(socket)
+        return socket
+
+    # HTTP.
+
+    async def _api(self, request):
+        method = request.match_info["method"]
+        is_json = request.content_type == "application/json" and request.can_read_body
+        parameters = {**request.query, **await (request.json() if is_json else request.post())}
+        self.calls.append((method, parameters))
+        fault, retry_after = self._faults[method].pop(0) if self._faults[method] else (None, 0)
+        if fault == "ratelimited":
+            refusal = {"ok": False, "error": fault}
+            return web.json_response(refusal, status=429, headers={"Retry-After": str(retry_after)})
+        if fault == "5xx":
+            return web.Response(status=503, text="<h1>Unavailable</h1>", content_type="text/html")
+        if fault == "hang":
+            await asyncio.Future()
+        answer = {"ok": False, "error": fault}
+        if fault in (None, "cut after"):
+            answer = self._answer(method, parameters, request.headers.get("Authorization"))
+        if fault in ("cut before", "cut after"):
+            request.transport.abort()
+        return web.json_response(answer, headers={"X-OAuth-Scopes": ",".join(self.scopes)})
+
+    def _answer(self, method, parameters, authorization):
+        opens_socket = method == "apps.connections.open"
+        token = parameters.pop("token", None) or (authorization or "").removeprefix("Bearer ")
+        try:
+            if token != (APP_TOKEN if opens_socket else BOT_TOKEN):
+                known = token in (APP_TOKEN, BOT_TOKEN)
+                raise Refused("not_allowed_token_type" if known else "invalid_auth")
+            if opens_socket:
+                return {"ok": True, "url": f"{self.url.replace('http', 'ws')}/socket"}
+            return {"ok": True} | self.perform(method, parameters)
+        except Refused as refusal:
+            return {"ok": False, "error": str(refusal)}
+
+    async def _download(self, request):
+        file = self.files[request.match_info["id"]]
+        self.downloads.append(file["id"])
+        if file["login_page"] or request.headers.get("Authorization") != f"Bearer {BOT_TOKEN}":
+            return web.Response(text="<html>Sign in to Slack</html>", content_type="text/html")
+        if "moved_to" in file:
+            raise web.HTTPFound(file["moved_to"])
+        return web.Response(body=file["data"], content_type=file["mimetype"])
+
+    async def _upload(self, request):
+        self.files[request.match_info["id"]]["data"] = await request.read()
+        return web.Response(text="OK")

@@ -1,0 +1,259 @@
+"""The messages that the Slack stand-in holds, and the Web API methods that act on them."""
+
+import inspect
+import json
+import time
+from collections import defaultdict
+
+BOT_USER, BOT_ID, TEAM = "U0BOT", "B0BOT", "T0HOME"
+SCOPES = (
+    *("app_mentions:read", "chat:write", "commands", "files:read", "files:write", "users:read"),
+    *(
+        f"{kind}:{use}"
+        for kind in ("channels", "groups", "im", "mpim")
+        for use in ("history", "read")
+    ),
+)
+
+
+class Refused(Exception):
+    """The message is Slack's error code."""
+
+
+def refuse_if(condition, code):
+    if condition:
+        raise Refused(code)
+
+
+def decoded(value):
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def shown(message):
+    """What a reader sees: the blocks if there are any, else the text."""
+    texts = [
+        block["text"] if block["type"] == "markdown" else block["text"]["text"]
+        for block in message.get("blocks", ())
+        if "text" in block
+    ]
+    plain = message["text"].replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+    return "\n".join(texts) if message.get("blocks") else plain
+
+
+def checked(blocks):
+    blocks = decoded(blocks) or []
+    markdown = [block["text"] for block in blocks if block["type"] == "markdown"]
+    refuse_if(len("".join(markdown).encode("utf-16-le")) > 24_000, "msg_blocks_too_long")
+    refuse_if(len(blocks) > 50 or not all(text.strip() for text in markdown), "invalid_blocks")
+    for block in blocks:
+        if block["type"] == "section":
+            refuse_if(not 0 < len(block["text"]["text"]) <= 3000, "invalid_blocks")
+        buttons = block.get("elements", ())
+        refuse_if(len({b["action_id"] for b in buttons}) < len(buttons), "invalid_blocks")
+        refuse_if(len(buttons) > 25, "invalid_blocks")
+        refuse_if(any(len(b["text"]["text"]) > 75 for b in buttons), "invalid_blocks")
+    return blocks
+
+
+class Workspace:
+    """A Web API method `a.b` is `api_a_b`. Arguments that it does not name are refused."""
+
+    def __init__(self):
+        self.history = defaultdict(dict)  # channel -> ts -> message, people's and the bot's
+        self.users = defaultdict(dict)  # id -> fields that differ from a full member's
+        self.files = {}
+        self.statuses = {}  # (channel, thread_ts) -> the status line
+        self.page_size = 100
+        self.on_text = lambda channel, text: None  # hook: the bot wrote or changed a message
+        self._microseconds = 0
+
+    def messages(self, channel):
+        """The bot's messages, with `text` as it is shown and `thread_ts` None if there is none."""
+        return [
+            {"thread_ts": None, **message, "text": shown(message)}
+            | {"buttons": [e for b in message.get("blocks", ()) for e in b.get("elements", ())]}
+            for message in self.history[channel].values()
+            if message.get("user") == BOT_USER
+        ]
+
+    def texts(self, channel):
+        return [message["text"] for message in self.messages(channel)]
+
+    def documents(self, channel):
+        """The name and bytes of each file that the bot shared."""
+        shared = [file for message in self.messages(channel) for file in message.get("files", ())]
+        return [(file["name"], self.files[file["id"]]["data"]) for file in shared]
+
+    def expire_streams(self):
+        for messages in self.history.values():
+            for message in messages.values():
+                if "streaming_state" in message:
+                    message["streaming_state"] = "completed"
+
+    def next_ts(self):
+        self._microseconds = max(self._microseconds + 1, time.time_ns() // 1000)
+        return "{}.{:06d}".format(*divmod(self._microseconds, 1_000_000))
+
+    def add(self, channel, thread_ts, **fields):
+        message = {"type": "message", "ts": self.next_ts(), "team": TEAM} | fields
+        if thread_ts:
+            message["thread_ts"] = thread_ts
+            if root := self.history[channel].get(thread_ts):
+                root |= {"thread_ts": thread_ts, "latest_reply": message["ts"]}
+        self.history[channel][message["ts"]] = message
+        return message
+
+    def perform(self, method, parameters):
+        handler = getattr(self, f"api_{method.replace('.', '_').lower()}", None)
+        refuse_if(not handler, "unknown_method")
+        try:
+            inspect.signature(handler).bind(**parameters)
+        except TypeError:
+            raise Refused("invalid_arguments") from None
+        return handler(**parameters)
+
+    def _page(self, name, items, cursor, limit):
+        start = int(cursor or 0)
+        end = start + min(int(limit), self.page_size)
+        more = {"next_cursor": str(end) if end < len(items) else ""}
+        return {name: items[start:end], "has_more": end < len(items), "response_metadata": more}
+
+    def _read(self, messages, include_all_metadata=False, cursor="", limit=100):
+        if include_all_metadata not in ("1", "true", True):
+            messages = [{k: v for k, v in m.items() if k != "metadata"} for m in messages]
+        return self._page("messages", messages, cursor, limit)
+
+    def _create(self, channel, thread_ts, **fields):
+        self.at("sending")
+        message = self.add(channel, thread_ts, user=BOT_USER, bot_id=BOT_ID, **fields)
+        self.statuses.pop((channel, thread_ts), None)
+        self.on_text(channel, shown(message))
+        self.at("sent")
+        self.announce(channel, message)
+        return {"channel": channel, "ts": message["ts"]}
+
+    def _own(self, channel, ts):
+        message = self.history[channel].get(ts)
+        refuse_if(not message, "message_not_found")
+        refuse_if(message["user"] != BOT_USER, "cant_update_message")
+        return message
+
+    def _stream(self, channel, ts):
+        message = self._own(channel, ts)
+        refuse_if(message.get("streaming_state") != "in_progress", "message_not_in_streaming_state")
+        return message
+
+    def api_auth_test(self):
+        return {
+            "user_id": BOT_USER,
+            "bot_id": BOT_ID,
+            "team_id": TEAM,
+            "user": "keeper",
+            "team": "Home",
+        }
+
+    def api_users_info(self, user):
+        member = {"id": user, "team_id": TEAM, "profile": {"display_name": f"Name{user}"}}
+        return {"user": member | self.users[user]}
+
+    def api_conversations_info(self, channel):
+        return {"channel": {"id": channel, "name": f"room-{channel.lower()}"}}
+
+    def api_users_conversations(
+        self, types="public_channel", exclude_archived=False, cursor="", limit=100
+    ):
+        kinds = {"C": "public_channel", "G": "private_channel", "D": "im"}
+        found = [{"id": chat} for chat in self.history if kinds[chat[0]] in types.split(",")]
+        return self._page("channels", found, cursor, limit)
+
+    def api_conversations_history(self, channel, oldest=0, **paging):
+        found = [
+            message
+            for message in reversed(self.history[channel].values())
+            if message.get("thread_ts", message["ts"]) == message["ts"]
+            and float(message["ts"]) > float(oldest)
+        ]
+        return self._read(found, **paging)
+
+    def api_conversations_replies(self, channel, ts, oldest=0, latest="inf", **paging):
+        root = self.history[channel].get(ts)
+        replies = [m for m in self.history[channel].values() if m.get("thread_ts") == ts != m["ts"]]
+        refuse_if(not root and not replies, "thread_not_found")
+        found = [m for m in replies if float(oldest) < float(m["ts"]) < float(latest)]
+        return self._read([root, *found] if root else found, **paging)  # the root, whatever its age
+
+    def api_chat_postmessage(
+        self,
+        channel,
+        text="",
+        blocks=None,
+        thread_ts=None,
+        metadata=None,
+        mrkdwn=True,
+        unfurl_links=True,
+        unfurl_media=True,
+    ):
+        refuse_if(not text.strip() and not blocks, "no_text")
+        fields = {"text": text[:40_000], "blocks": checked(blocks)}
+        if metadata and "." not in decoded(metadata)["event_type"]:
+            fields["metadata"] = decoded(metadata)
+        return self._create(channel, thread_ts, **fields)
+
+    def api_chat_update(self, channel, ts, text="", blocks=None, metadata=None, parse="client"):
+        message = self._own(channel, ts)
+        refuse_if(message.get("streaming_state") == "in_progress", "streaming_state_conflict")
+        refuse_if(not text.strip() and not blocks, "no_text")
+        refuse_if(len(text) > 4000, "msg_too_long")
+        message |= {"text": text, "blocks": checked(blocks)}
+        if metadata:
+            message["metadata"] = decoded(metadata)
+        self.on_text(channel, shown(message))
+        return {"channel": channel, "ts": ts}
+
+    def api_chat_delete(self, channel, ts):
+        self._own(channel, ts)
+        del self.history[channel][ts]
+        return {}
+
+    def api_chat_startstream(
+        self, channel, thread_ts, recipient_user_id=None, recipient_team_id=None
+    ):
+        refuse_if(not thread_ts, "invalid_thread_ts")
+        refuse_if(channel[0] != "D" and not recipient_user_id, "missing_recipient_user_id")
+        refuse_if(channel[0] != "D" and not recipient_team_id, "missing_recipient_team_id")
+        return self._create(channel, thread_ts, text="", streaming_state="in_progress")
+
+    def api_chat_appendstream(self, channel, ts, markdown_text):
+        message = self._stream(channel, ts)
+        refuse_if(not markdown_text, "no_text")
+        text = shown(message) + markdown_text
+        refuse_if(len(text) > 12_000, "msg_too_long")
+        message["blocks"] = [{"type": "markdown", "text": text}]
+        self.on_text(channel, text)
+        return {"channel": channel, "ts": ts}
+
+    def api_chat_stopstream(self, channel, ts):
+        self._stream(channel, ts)["streaming_state"] = "completed"
+        return {"channel": channel, "ts": ts}
+
+    def api_assistant_threads_setstatus(self, channel_id, thread_ts, status):
+        refuse_if(not thread_ts, "invalid_thread_ts")
+        self.statuses[channel_id, thread_ts] = status
+        return {}
+
+    def api_files_info(self, file):
+        refuse_if(file not in self.files, "file_not_found")
+        return {"file": {key: value for key, value in self.files[file].items() if key != "data"}}
+
+    def api_files_getuploadurlexternal(self, filename, length):
+        refuse_if(not int(length), "missing_argument")
+        file_id = f"FUP{len(self.files)}"
+        self.files[file_id] = {"id": file_id, "name": filename, "size": int(length)}
+        return {"file_id": file_id, "upload_url": f"{self.url}/upload/{file_id}"}
+
+    def api_files_completeuploadexternal(self, files, channel_id, thread_ts=None, blocks=None):
+        shared = [self.files[file["id"]] for file in decoded(files)]
+        refuse_if(any(len(f.get("data", b"")) != f["size"] for f in shared), "file_not_found")
+        listed = [self.api_files_info(file["id"])["file"] for file in shared]
+        self._create(channel_id, thread_ts, text="", blocks=checked(blocks), files=listed)
+        return {"files": listed}
