@@ -1,12 +1,19 @@
 """`[models.NAME]`: one model, and what it costs."""
 
-from typing import Any, Literal
+import re
+from difflib import get_close_matches
+from typing import Any, Literal, Self
 
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import JsonValue, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from gateway.domain.usage import Usage
 from gateway.settings.fields import Duration, Section, Url
 from gateway.settings.secrets import Secret
+
+PLUGIN_GROUP = "chatkeep.backends"
+HTTP_APIS = ("openai", "openai-responses", "anthropic")
+BUILT_IN_APIS = (*HTTP_APIS, "local", "claude-code", "opencode")
+_OWN_FIELDS = {"model", "messages", "input", "system", "instructions", "tools", "stream"}
 
 
 class Price(Section):
@@ -41,7 +48,61 @@ class ModelSettings(Section):
     idle_timeout: Duration = 120.0  # for the next piece of a stream
     cache_ttl: Literal["5m", "1h", "off"] = "5m"
     price: Price | None = None
-    options: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies it
+    preset: Literal["openrouter", "ollama", "gemini", "deepseek"] | None = None
+    token_limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    structured_output: bool | None = None  # send output schemas; left out: where known to work
+    starts_thinking: bool = False  # the chat template itself opens a <think> block
+    extra_body: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies these
+    headers: dict[str, Secret] = {}  # noqa: RUF012
+    options: dict[str, Any] = {}  # noqa: RUF012
+
+    @field_validator("api")
+    @classmethod
+    def _known_api(cls, api: str) -> str:
+        if api in BUILT_IN_APIS:
+            return api
+        from importlib.metadata import entry_points
+
+        known = [*BUILT_IN_APIS, *sorted(entry_points(group=PLUGIN_GROUP).names)]
+        if api in known:
+            return api
+        if api in ("openrouter", "ollama", "gemini", "deepseek"):
+            raise ValueError(f'{api} is a preset; write api = "openai" and preset = "{api}"')
+        nearest = get_close_matches(api.lower(), known, n=1)
+        hint = f'did you mean "{nearest[0]}"?' if nearest else f"write one of {', '.join(known)}"
+        raise ValueError(f"there is no API called {api[:60]!r}; {hint}")
+
+    @field_validator("timeout", "idle_timeout")
+    @classmethod
+    def _some_time(cls, seconds: float) -> float:
+        if not seconds:
+            raise ValueError('every call needs a deadline; write a time such as "10m"')
+        return seconds
+
+    @field_validator("extra_body")
+    @classmethod
+    def _only_additions(cls, fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if taken := sorted(_OWN_FIELDS & fields.keys()):
+            raise ValueError(f"chatkeep fills in {', '.join(taken)} itself; remove it here")
+        return fields
+
+    @field_validator("headers")
+    @classmethod
+    def _header_names(cls, headers: dict[str, Secret]) -> dict[str, Secret]:
+        for name in headers:
+            if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
+                raise ValueError(f"{name[:60]!r} is not a header name; write one such as X-Title")
+        return headers
+
+    @model_validator(mode="after")
+    def _fits_its_api(self) -> Self:
+        if self.api in HTTP_APIS and not self.model.strip():
+            raise ValueError('name the model as its provider does: add model = "…"')
+        if self.api in HTTP_APIS and self.options:
+            raise ValueError(f"{self.api} takes no options; put request fields in extra_body")
+        if self.preset and self.api != "openai":
+            raise ValueError('a preset goes with api = "openai"; remove one of the two')
+        return self
 
     @property
     def output_tokens(self) -> int:
