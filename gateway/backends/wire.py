@@ -62,7 +62,8 @@ def sendable(
             if tuple(calls) != message.tool_calls:
                 message = replace(message, tool_calls=tuple(calls))
         elif message.role == "tool" and (ids := unanswered.get(message.tool_call_id)):
-            if (id := ids.pop(0)) != message.tool_call_id:
+            id = ids.pop(0)
+            if id != message.tool_call_id:
                 message = replace(message, tool_call_id=id)
         yield message
 
