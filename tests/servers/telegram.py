@@ -17,46 +17,17 @@ import re
 import time
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
-from http import HTTPStatus
 
 import aiohttp
 from aiohttp import web
 
+from tests.servers.telegram_people import People, group, person, topic
+from tests.servers.telegram_rules import Refusal, buttons_of, check_text, text_of
+
+__all__ = ["BOT", "TOKEN", "Cut", "Refusal", "TelegramServer", "group", "person", "topic"]
+
 TOKEN = "4200042:stand-in_token-for-tests-only"
 BOT = {"id": 4200042, "is_bot": True, "first_name": "Keeper", "username": "keeper_bot"}
-_NESTABLE = {"bold", "italic", "underline", "strikethrough", "spoiler"}
-_ENTITY_TYPES = _NESTABLE | {"code", "pre", "text_link", "blockquote"}
-_DETECTED = re.compile(r"(?<![\w/])(?:/\w+(?:@\w+)?|@\w+)")
-
-
-def person(user_id, name=None):
-    return {"id": user_id, "is_bot": False, "first_name": name or f"User{user_id}"}
-
-
-def group(chat_id=-1001, title="Team", *, forum=False, kind="supergroup"):
-    return {"id": chat_id, "type": kind, "title": title} | ({"is_forum": True} if forum else {})
-
-
-def topic(thread_id):
-    """The fields of a message in a forum topic, for `say`."""
-    return {"message_thread_id": thread_id, "is_topic_message": True}
-
-
-def units(text):
-    return len(text.encode("utf-16-le", "surrogatepass")) // 2
-
-
-class Refusal(Exception):
-    """Raise it from a hook to answer with an error."""
-
-    def __init__(self, status, description="", **parameters):
-        phrase = HTTPStatus(status).phrase
-        self.status = status
-        self.body = {
-            "ok": False,
-            "error_code": status,
-            "description": f"{phrase}: {description}" if description else phrase,
-        } | ({"parameters": parameters} if parameters else {})
 
 
 class Cut(Exception):
@@ -76,26 +47,7 @@ class Shown:
     edits: int = 0
 
 
-def check_text(text, entities, limit=4096):
-    """Refuse what Telegram refuses, and also what it would silently drop or change."""
-    if re.search("[\ud800-\udfff]", text):
-        raise Refusal(400, "text must be encoded in UTF-8")
-    length = units(text)
-    if length > limit:
-        raise Refusal(400, f"message {'is' if limit == 4096 else 'caption is'} too long")
-    assert len(entities) <= 100, "entities after the hundredth are dropped"
-    spans = [(e["offset"], e["offset"] + e["length"], e["type"]) for e in entities]
-    for start, end, kind in spans:
-        assert kind in _ENTITY_TYPES, f"unknown entity {kind}"
-        assert 0 <= start < end <= length, "an entity lies outside the text"
-    for one, other in itertools.combinations(spans, 2):
-        if one[0] < other[1] and other[0] < one[1]:
-            kinds = {one[2], other[2]}
-            assert len(kinds) == 2, f"{kinds} inside itself"
-            assert "blockquote" in kinds or not kinds & {"code", "pre"}, f"{kinds} cannot nest"
-
-
-class TelegramServer:
+class TelegramServer(People):
     """Hooks may be plain or async, and may raise Refusal or Cut.
 
     `before(method, params)` runs before a call has its effect and `after(method, params)` after it.
@@ -104,6 +56,7 @@ class TelegramServer:
     """
 
     def __init__(self, token=TOKEN, *, record=True):
+        super().__init__()
         self.token = token
         self.bot = BOT | {"id": int(token.partition(":")[0])}
         self.calls = []  # (method, params); stays empty with record=False, for long runs
@@ -119,16 +72,10 @@ class TelegramServer:
         self.has_drafts = True
         self.privacy_mode = False  # only reported by getMe
         self.blocked = set()  # chat ids
-        self.files = {}  # file id: bytes
-        self.next_update_id = 800_000
         self._record = record
         self._chats = defaultdict(dict)
-        self._known_chats = {}
-        self._moved = {}
         self._faults = defaultdict(deque)
         self._violations = []
-        self._message_ids = defaultdict(lambda: itertools.count(1))
-        self._serial = itertools.count(1)
         self._poll = None
         self._courier = None
 
@@ -168,89 +115,10 @@ class TelegramServer:
     def delete(self, chat_id, message_id):
         del self._chats[chat_id][message_id]
 
-    # What people do. Each returns the update, which `deliver` can repeat.
-
     def deliver(self, update):
         self.pending.append(update)
         self._wake()
         return update
-
-    def push(self, **content):
-        self.next_update_id += 1
-        return self.deliver({"update_id": self.next_update_id} | content)
-
-    def say_now(self, user_id, text, chat=None, **fields):
-        """`say`, for hooks that cannot await."""
-        chat = chat or {"id": user_id, "type": "private", "first_name": f"User{user_id}"}
-        self._known_chats[chat["id"]] = chat
-        message = {
-            "message_id": next(self._message_ids[chat["id"]]),
-            "date": int(time.time()),
-            "chat": chat,
-            "from": person(user_id),
-        }
-        return self.push(message=message | _worded(text, fields) | fields)
-
-    async def say(self, user_id, text, chat=None, **fields):
-        """`text` becomes the caption if the fields hold a file."""
-        return self.say_now(user_id, text, chat, **fields)
-
-    async def photo(self, user_id, data, caption=None, chat=None, **fields):
-        sizes = [
-            self._file(b"thumbnail", width=90, height=60),
-            self._file(data, width=1280, height=853),
-        ]
-        return await self.say(user_id, caption, chat, photo=sizes, **fields)
-
-    async def album(self, user_id, photos, caption=None, chat=None, **fields):
-        fields["media_group_id"] = str(next(self._serial))
-        return [
-            await self.photo(user_id, data, None if index else caption, chat, **fields)
-            for index, data in enumerate(photos)
-        ]
-
-    async def document(
-        self, user_id, name, data, caption=None, chat=None, mime="text/plain", **fields
-    ):
-        document = self._file(data, file_name=name, mime_type=mime)
-        return await self.say(user_id, caption, chat, document=document, **fields)
-
-    async def voice(self, user_id, data, chat=None, **fields):
-        voice = self._file(data, duration=2, mime_type="audio/ogg")
-        return await self.say(user_id, None, chat, voice=voice, **fields)
-
-    async def reply(self, user_id, text, chat_id, shown, **fields):
-        """Answer one of the bot's messages."""
-        original = self._as_message(chat_id, shown)
-        fields = (topic(shown.topic) if shown.topic else {}) | fields
-        return await self.say(user_id, text, original["chat"], reply_to_message=original, **fields)
-
-    async def edit(self, update, text):
-        message = update["message"]
-        changes = _worded(text, message) | {"edit_date": int(time.time())}
-        return self.push(edited_message=message | changes)
-
-    async def press(self, user_id, label, chat_id=None):
-        """Press the newest button whose label holds `label`."""
-        chat_id = chat_id or user_id
-        shown, data = [
-            (shown, data)
-            for shown in self.messages(chat_id)
-            for text, data in shown.buttons.items()
-            if label in text
-        ][-1]
-        query = {"id": str(next(self._serial)), "from": person(user_id), "chat_instance": "1"}
-        message = self._as_message(chat_id, shown)
-        return self.push(callback_query=query | {"message": message, "data": data})
-
-    async def migrate(self, user_id, chat, new_id, *, announce=True):
-        """Turn a group into a supergroup, and return that."""
-        moved = chat | {"id": new_id, "type": "supergroup"}
-        self._moved[chat["id"]] = new_id
-        if announce:
-            await self.say(user_id, None, chat, migrate_to_chat_id=new_id)
-            await self.say(user_id, None, moved, migrate_from_chat_id=chat["id"])
-        return moved
 
     # Faults, each for the next `times` calls of a method ("file" is a download).
 
@@ -415,7 +283,7 @@ class TelegramServer:
         return True
 
     def _api_sendMessage(self, params):
-        return self._show(self._chat_id(params), params, *_text_of(params))
+        return self._show(self._chat_id(params), params, *text_of(params))
 
     def _api_sendDocument(self, params):
         caption, entities = params.get("caption", ""), params.get("caption_entities", [])
@@ -428,7 +296,7 @@ class TelegramServer:
         chat_id = self._chat_id(params)
         if not (shown := self._chats[chat_id].get(int(params["message_id"]))):
             raise Refusal(400, "message to edit not found")
-        content = (*_text_of(params), _buttons_of(params))
+        content = (*text_of(params), buttons_of(params))
         if content == (shown.text, shown.entities, shown.buttons):
             raise Refusal(400, "message is not modified")
         shown.text, shown.entities, shown.buttons = content
@@ -452,11 +320,6 @@ class TelegramServer:
     def _api_file(self, params):
         return self.files[params["file_id"]]
 
-    def _file(self, data, **fields):
-        file_id = f"file{next(self._serial)}"
-        self.files[file_id] = data
-        return {"file_id": file_id, "file_unique_id": file_id, "file_size": len(data)} | fields
-
     def _chat_id(self, params):
         if not re.fullmatch(r"-?\d+", str(params["chat_id"])):
             raise Refusal(400, "chat not found")
@@ -471,7 +334,7 @@ class TelegramServer:
     def _show(self, chat_id, params, text, entities):
         thread = params.get("message_thread_id")
         shown = Shown(next(self._message_ids[chat_id]), text, entities, thread and int(thread))
-        shown.buttons, shown.document = _buttons_of(params), params.get("document")
+        shown.buttons, shown.document = buttons_of(params), params.get("document")
         self._chats[chat_id][shown.id] = shown
         return self._announce(chat_id, shown)
 
@@ -485,38 +348,6 @@ class TelegramServer:
         chat = self._known_chats.get(chat_id) or {"id": chat_id, "type": kind}
         message = {"message_id": shown.id, "date": int(time.time()), "chat": chat, "from": self.bot}
         return message | {"text": shown.text} | (topic(shown.topic) if shown.topic else {})
-
-
-def _worded(text, fields):
-    if text is None:
-        return {}
-    entities = [
-        {
-            "type": "mention" if found[0][0] == "@" else "bot_command",
-            "offset": units(text[: found.start()]),
-            "length": units(found[0]),
-        }
-        for found in (_DETECTED.finditer(text) if "@" in text or "/" in text else ())
-    ]
-    if fields.keys() & {"photo", "document", "voice", "audio", "video"}:
-        return {"caption": text, "caption_entities": entities}
-    return {"text": text, "entities": entities}
-
-
-def _text_of(params):
-    assert "parse_mode" not in params, "send entities, not markup"
-    if not params["text"].strip():
-        raise Refusal(400, "message text is empty")
-    check_text(params["text"], params.get("entities", []))
-    return params["text"], params.get("entities", [])
-
-
-def _buttons_of(params):
-    rows = params.get("reply_markup", {}).get("inline_keyboard", [])
-    buttons = {button["text"]: button["callback_data"] for row in rows for button in row}
-    if any(not 1 <= len(data.encode()) <= 64 for data in buttons.values()):
-        raise Refusal(400, "BUTTON_DATA_INVALID")
-    return buttons
 
 
 async def _parameters(request):

@@ -1,0 +1,107 @@
+"""The channel itself."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from channels.telegram.api import Api, Refused
+from channels.telegram.checks import check_bot
+from channels.telegram.parts import Part, split
+from channels.telegram.receiving import Poller, Receiver, Webhook
+from channels.telegram.sending import Writer
+from channels.telegram.settings import TelegramSettings
+from gateway.domain.channel import (
+    Channel,
+    DownloadFailed,
+    Draft,
+    Health,
+    Host,
+    Outgoing,
+    Pace,
+    RemoteFile,
+    SendError,
+)
+from gateway.domain.findings import Finding
+from gateway.domain.keys import SessionKey
+
+if TYPE_CHECKING:
+    from aiohttp.web import RouteDef
+
+MAX_DOWNLOAD_BYTES = 20 << 20
+DOWNLOAD_PAUSES = (0.0, 0.5, 2.0)  # before each attempt
+PRIVATE_PACE = Pace(in_chat=1.0, overall=1 / 30, previews=1.0)
+GROUP_PACE = Pace(in_chat=3.0, overall=1 / 30, previews=3.0)
+
+
+class TelegramChannel(Channel):
+    def __init__(self, settings: TelegramSettings) -> None:
+        self._settings = settings
+        self._api = Api(settings.reveal_token(), settings.api_url)
+        self._writer = Writer(self._api)
+        self._receiver: Receiver = (
+            Webhook(self._api, settings.webhook_url, settings.reveal_webhook_secret())
+            if settings.webhook_url
+            else Poller(self._api)
+        )
+        self.exclusive = not settings.webhook_url
+
+    async def run(self, host: Host) -> None:
+        await self._receiver.run(host)
+
+    def webhooks(self, host: Host) -> Sequence["RouteDef"]:
+        if not isinstance(self._receiver, Webhook):
+            return []
+        from aiohttp import web
+
+        return [web.post("/telegram", partial(self._receiver.answer, host))]
+
+    def health(self) -> Health:
+        return self._receiver.health
+
+    def split(self, markdown: str) -> Sequence[Part]:
+        return split(markdown)
+
+    def pace(self, key: SessionKey) -> Pace:
+        if not self._settings.pacing:
+            return Pace()
+        return GROUP_PACE if key.chat_id.startswith("-") else PRIVATE_PACE
+
+    async def send(self, part: Outgoing) -> str:
+        return await self._writer.send(part)
+
+    async def typing(self, key: SessionKey, active: bool) -> None:
+        if active:  # it clears itself, with the reply or after five seconds
+            await self._writer.typing(key)
+
+    async def open_preview(self, draft: Draft) -> str:
+        return await self._writer.open_preview(draft)
+
+    async def update_preview(self, draft: Draft, handle: str, markdown: str) -> None:
+        await self._writer.update_preview(draft, handle, markdown)
+
+    async def download(self, file: RemoteFile, max_bytes: int) -> bytes:
+        limit = min(max_bytes, MAX_DOWNLOAD_BYTES)
+        too_big = DownloadFailed(f"it is over {limit / (1 << 20):.3g} MB")
+        if file.size > limit:
+            raise too_big
+        for pause in DOWNLOAD_PAUSES:
+            await asyncio.sleep(pause)
+            try:
+                found = await self._api.call("getFile", {"file_id": file.reference})
+                data = await self._api.fetch(found.get("file_path", ""), limit)
+            except Refused as refusal:
+                gone = DownloadFailed("Telegram no longer has it")
+                raise too_big if refusal.says("too big") else gone from None
+            except SendError:
+                continue
+            if data is None:
+                raise too_big
+            return data
+        raise DownloadFailed("Telegram did not hand it over; please send it again")
+
+    async def check(self) -> list[Finding]:
+        return await check_bot(self._api, self._settings.webhook_url)
+
+    async def close(self) -> None:
+        await self._api.disconnect()

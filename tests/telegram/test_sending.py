@@ -1,0 +1,196 @@
+import logging
+import traceback
+
+import pytest
+from aiohttp.test_utils import unused_port
+
+from channels.telegram import api
+from gateway.domain.channel import (
+    Button,
+    ChatMoved,
+    Document,
+    Draft,
+    Outgoing,
+    Pace,
+    SendError,
+    SendLater,
+    SendUncertain,
+    Undeliverable,
+)
+from gateway.domain.keys import SessionKey
+from tests.servers.telegram import Refusal, group
+
+PRIVATE = SessionKey("telegram", "11")
+TOPIC = SessionKey("telegram", "-1001", "7")
+
+
+async def send(channel, markdown, key=PRIVATE, **fields):
+    return [await channel.send(Outgoing(key, "1", b, 0, **fields)) for b in channel.split(markdown)]
+
+
+def draft(key, **fields):
+    return Draft(key, "turn 1", key == PRIVATE, "11", 0, **fields)
+
+
+async def test_replies_and_typing_stay_in_their_topic(server, channel):
+    await channel.typing(TOPIC, True)
+    await channel.typing(TOPIC, False)
+    ids = await send(channel, "**word** " * 150, TOPIC)
+    await send(channel, "General", SessionKey("telegram", "-1001"))
+    shown = server.messages(-1001)
+    assert [(m.topic, len(m.entities)) for m in shown] == [(7, 100), (7, 50), (None, 0)]
+    assert ids == [str(m.id) for m in shown[:2]]
+    assert [call["message_thread_id"] for call in server.called("sendChatAction")] == [7]
+
+
+@pytest.mark.parametrize(
+    ("status", "description", "error"),
+    [
+        (401, "", SendLater),
+        (500, "", SendUncertain),
+        (502, "", SendUncertain),
+        (403, "bot was blocked by the user", Undeliverable),
+        (403, "bot was kicked from the group chat", Undeliverable),
+        (400, "chat not found", Undeliverable),
+        (400, "message text is empty", Undeliverable),
+        (413, "", Undeliverable),
+    ],
+)
+async def test_a_failure_says_what_to_do_and_is_not_retried(
+    server, channel, status, description, error
+):
+    server.fail("sendMessage", status, description)
+    with pytest.raises(error):
+        await send(channel, "**Hello**")
+    assert server.counts["sendMessage"] == 1
+
+
+async def test_a_429_carries_its_wait(server, channel):
+    server.fail("sendMessage", 429, "retry after 90", retry_after=90)
+    with pytest.raises(SendLater) as caught:
+        await send(channel, "Hello")
+    assert caught.value.retry_after == 90
+
+
+async def test_no_connection_means_surely_not_sent(create):
+    with pytest.raises(SendLater, match="refused"):
+        await send(create(api_url=f"http://127.0.0.1:{unused_port()}"), "Hello")
+
+
+async def test_a_lost_answer_is_uncertain_and_not_repeated(server, channel, monkeypatch):
+    await send(channel, "one")
+    server.cut("sendMessage", after=True)
+    with pytest.raises(SendUncertain):
+        await send(channel, "two")
+    assert server.texts(11) == ["one", "two"]
+    monkeypatch.setattr(api, "CALL_SECONDS", 0.05)
+    server.hang("sendMessage")
+    with pytest.raises(SendUncertain):
+        await send(channel, "three")
+
+
+async def test_a_moved_chat_gives_its_new_id(server, channel):
+    await server.migrate(11, group(-5), -1005, announce=False)
+    with pytest.raises(ChatMoved) as caught:
+        await send(channel, "Hello", SessionKey("telegram", "-5"))
+    assert caught.value.chat_id == "-1005"
+
+
+async def test_refused_entities_fall_back_to_plain_text_with_links_and_no_ping(server, channel):
+    server.fail("sendMessage", 400, "can't parse entities")
+    await send(channel, "**See** [this](https://e.org), @alice")
+    [shown] = server.messages(11)
+    assert (shown.text, shown.entities) == ("See this (https://e.org), @\u2060alice", [])
+
+
+async def test_a_part_that_is_too_long_is_cut_again(server, channel):
+    def stricter(_, params):
+        if len(params["text"]) > 1000:
+            raise Refusal(400, "message is too long")
+
+    server.before = stricter
+    text = " ".join(f"w{n}" for n in range(600))
+    await send(channel, text, buttons=(Button("Yes", "/approve"),))
+    *earlier, last = server.messages(11)
+    assert " ".join(server.texts(11)) == text
+    assert last.buttons == {"Yes": "/approve"} and not any(m.buttons for m in earlier)
+
+
+async def test_a_reply_to_a_deleted_topic_goes_to_the_chat(server, channel):
+    server.fail("sendMessage", 400, "message thread not found")
+    await send(channel, "Hello", TOPIC)
+    assert [(m.text, m.topic) for m in server.messages(-1001)] == [("Hello", None)]
+
+
+async def test_a_document_keeps_its_name_and_caption_however_long(server, channel):
+    await send(channel, "**Yours**", TOPIC, document=Document('día "1"\r\n.md', b"data"))
+    await send(channel, "x" * 2000, TOPIC, document=Document("b.md", b"more"))
+    assert [(m.text, len(m.entities), m.topic, m.document) for m in server.messages(-1001)] == [
+        ("Yours", 1, 7, ("día _1___.md", b"data")),
+        ("x" * 2000, 0, 7, None),
+        ("", 0, 7, ("b.md", b"more")),
+    ]
+
+
+async def test_a_private_preview_is_one_draft_even_across_a_restart(server, create):
+    handle = await create().open_preview(draft(PRIVATE))
+    await create().update_preview(draft(PRIVATE), handle, "**Hel")
+    await create().update_preview(draft(PRIVATE), handle, "x" * 4090 + " the latest")
+    await send(create(), "Hello", preview=handle)
+    assert server.drafts[11] == ["**Hel", "latest"] and server.texts(11) == ["Hello"]
+    assert len({call["draft_id"] for call in server.called("sendMessageDraft")}) == 1
+
+
+async def test_a_server_without_drafts_is_asked_once(server, channel):
+    server.has_drafts = False
+    handle = await channel.open_preview(draft(PRIVATE))
+    await channel.update_preview(draft(PRIVATE), handle, "He")
+    await channel.update_preview(draft(PRIVATE), handle, "Hel")
+    await send(channel, "Hello", preview=handle)
+    assert server.counts["sendMessageDraft"] == 1 and server.texts(11) == ["Hello"]
+    assert await channel.open_preview(draft(PRIVATE)) == ""
+
+
+async def test_a_group_preview_is_edited_into_the_reply(server, channel):
+    handle = await channel.open_preview(draft(TOPIC))
+    assert await channel.open_preview(draft(TOPIC, unsure=True)) == ""
+    await channel.update_preview(draft(TOPIC), handle, "Hel")
+    assert server.texts(-1001) == ["Hel"]
+    for _ in range(2):
+        assert await send(channel, "Hello", TOPIC, preview=handle) == [handle]
+    assert [(m.text, m.topic) for m in server.messages(-1001)] == [("Hello", 7)]
+
+
+async def test_a_deleted_preview_does_not_cost_the_reply(server, channel):
+    handle = await channel.open_preview(draft(TOPIC))
+    server.delete(-1001, int(handle))
+    await channel.update_preview(draft(TOPIC), handle, "Hel")
+    await send(channel, "Hello", TOPIC, preview=handle)
+    assert server.texts(-1001) == ["Hello"]
+
+
+async def test_a_document_takes_the_place_of_a_preview(server, channel):
+    handle = await channel.open_preview(draft(TOPIC))
+    await send(channel, "Yours", TOPIC, preview=handle, document=Document("a.md", b"data"))
+    assert server.texts(-1001) == ["Yours"]
+
+
+async def test_pace_keeps_to_telegrams_rates_unless_turned_off(create):
+    paced = create(pacing=True)
+    assert (paced.pace(PRIVATE).in_chat, paced.pace(TOPIC).in_chat) == (1, 60 / 20)
+    assert paced.pace(TOPIC).overall == 1 / 30 and create().pace(TOPIC) == Pace()
+
+
+async def test_neither_token_nor_text_reaches_a_log_or_an_error(server, create, caplog):
+    caplog.set_level(logging.DEBUG)
+    server.fail("sendMessage", 502)  # its page quotes the URL
+    server.fail("sendMessage", 401)
+    server.cut("sendMessage")
+    written, words = "", "confidential"
+    for channel in [create()] * 3 + [create(api_url=f"http://127.0.0.1:{unused_port()}")]:
+        with pytest.raises(SendError) as caught:
+            await send(channel, words)
+        written += "".join(traceback.format_exception(caught.value))
+    written += caplog.text
+    assert server.token.partition(":")[2] not in written and words not in written
+    assert "<html>" not in written
