@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
-from typing import Any
 
 import aiohttp
 
@@ -33,6 +32,7 @@ EMBEDDING_BATCH = 96  # Gemini takes at most 100 texts a call
 _CALL_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)  # Kimi needs its own "functions.name:0" back
 _REASONING_TEXTS = ("reasoning_content", "reasoning")
 _ENDINGS: dict[str, Ending] = {"length": "truncated", "content_filter": "filtered"}
+_TOOL_IMAGES = "The images that the tools returned:"
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 # Google's documented stand-in for calls that Gemini did not make itself.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -70,7 +70,7 @@ class _ChatReader(Reader):
         if content := delta.get("content") or delta.get("refusal"):
             if isinstance(content, list):  # Mistral sends thinking and text as typed parts
                 content = "".join(part["text"] for part in content if part["type"] == "text")
-            self.text.add("" + content)
+            self.text.add(str(content))
             if len(delta) == 1:
                 return
         for name in _REASONING_TEXTS:
@@ -212,14 +212,14 @@ class OpenAIBackend(StreamingBackend):
                 from_tools += message.images
                 continue
             if from_tools:
-                shaped.append(_user("The images that the tools returned:", from_tools))
+                shaped.append(_user(_TOOL_IMAGES, from_tools))
                 from_tools = []
             if message.role == "user":
                 shaped.append(_user(message.text, message.images))
             else:
                 shaped.append(self._assistant(message))
         if from_tools:
-            shaped.append(_user("The images that the tools returned:", from_tools))
+            shaped.append(_user(_TOOL_IMAGES, from_tools))
         return shaped
 
     def _assistant(self, message: PromptMessage) -> Json:
@@ -284,7 +284,7 @@ class OpenAIBackend(StreamingBackend):
 def _user(text: str, images: Sequence[Image]) -> Json:
     if not images:
         return {"role": "user", "content": text}
-    parts: list[Any] = [{"type": "text", "text": text}] if text else []
+    parts: list[Json] = [{"type": "text", "text": text}] if text else []
     parts += [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]
     return {"role": "user", "content": parts}
 

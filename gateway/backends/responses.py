@@ -6,7 +6,7 @@ from gateway.backends.presets import OPENAI, preset_for
 from gateway.backends.streaming import Reader, StreamingBackend
 from gateway.backends.thinking import VisibleText
 from gateway.backends.wire import data_url, sendable
-from gateway.domain.backend import PromptMessage, Request
+from gateway.domain.backend import ModelUnusable, PromptMessage, Reply, Request, TextSink
 from gateway.domain.messages import Json, ToolCall
 
 _BETWEEN_MESSAGES = "\n\n"
@@ -36,7 +36,7 @@ class _ResponsesReader(Reader):
         return False
 
     def _finish(self, response: Json) -> None:
-        self._items = response.get("output") or self._items
+        self._items = self._items or response.get("output") or []
         text = _text_of(self._items)
         if not self._streamed:
             self.text.add(text)
@@ -72,6 +72,7 @@ class _ResponsesReader(Reader):
 class ResponsesBackend(StreamingBackend):
     path = "responses"
     reader = _ResponsesReader
+    _reasons = True  # until the model says otherwise
 
     @property
     def base_url(self) -> str:
@@ -81,12 +82,21 @@ class ResponsesBackend(StreamingBackend):
     def known_to_take_schemas(self) -> bool:
         return preset_for(self.settings) is OPENAI
 
+    async def complete(self, request: Request, on_text: TextSink) -> Reply:
+        try:
+            return await super().complete(request, on_text)
+        except ModelUnusable as error:
+            if "Encrypted content is not supported" not in str(error):
+                raise
+        self._reasons = False
+        return await super().complete(request, on_text)
+
     def body(self, request: Request, schema: Json | None) -> Json:
         body: Json = {
             "model": self.settings.model,
             "stream": True,
             "store": False,
-            "include": ["reasoning.encrypted_content"],
+            "include": ["reasoning.encrypted_content"] if self._reasons else [],
             "max_output_tokens": self.settings.output_tokens,
         }
         if request.cache_key:

@@ -94,7 +94,7 @@ class StreamingBackend(Backend):
 
     @abstractmethod
     def body(self, request: Request, schema: Json | None) -> Json:
-        """The request's fields. The conversation is the last, so that each extends the last."""
+        """The request's fields, with the conversation last, so that a body only ever grows."""
 
     def headers(self, key: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
@@ -110,7 +110,8 @@ class StreamingBackend(Backend):
         if self._transport is None:
             settings = self.settings
             headers = self.headers(settings.api_key.reveal() if settings.api_key else "")
-            headers |= {name.lower(): value.reveal() for name, value in settings.headers.items()}
+            for name, value in settings.headers.items():
+                headers[name.lower()] = value if isinstance(value, str) else value.reveal()
             self._transport = Transport(self.base_url, headers, settings.idle_timeout)
         return self._transport
 

@@ -2,7 +2,7 @@
 
 import re
 from difflib import get_close_matches
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import JsonValue, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
@@ -10,10 +10,15 @@ from gateway.domain.usage import Usage
 from gateway.settings.fields import Duration, Section, Url
 from gateway.settings.secrets import Secret
 
+PresetName = Literal["openrouter", "ollama", "gemini", "deepseek"]
+
 PLUGIN_GROUP = "chatkeep.backends"
 HTTP_APIS = ("openai", "openai-responses", "anthropic")
 BUILT_IN_APIS = (*HTTP_APIS, "local", "claude-code", "opencode")
 _OWN_FIELDS = {"model", "messages", "input", "system", "instructions", "tools", "stream"}
+_SECRET_HEADER = re.compile(
+    r"^[^=]*(auth|cookie|key|password|secret|token|=(env|file|credential):)", re.IGNORECASE
+)
 
 
 class Price(Section):
@@ -48,12 +53,12 @@ class ModelSettings(Section):
     idle_timeout: Duration = 120.0  # for the next piece of a stream
     cache_ttl: Literal["5m", "1h", "off"] = "5m"
     price: Price | None = None
-    preset: Literal["openrouter", "ollama", "gemini", "deepseek"] | None = None
+    preset: PresetName | None = None
     token_limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     structured_output: bool | None = None  # send output schemas; left out: where known to work
     starts_thinking: bool = False  # the chat template itself opens a <think> block
     extra_body: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies these
-    headers: dict[str, Secret] = {}  # noqa: RUF012
+    headers: dict[str, str | Secret] = {}  # noqa: RUF012
     options: dict[str, Any] = {}  # noqa: RUF012
 
     @field_validator("api")
@@ -66,7 +71,7 @@ class ModelSettings(Section):
         known = [*BUILT_IN_APIS, *sorted(entry_points(group=PLUGIN_GROUP).names)]
         if api in known:
             return api
-        if api in ("openrouter", "ollama", "gemini", "deepseek"):
+        if api in get_args(PresetName):
             raise ValueError(f'{api} is a preset; write api = "openai" and preset = "{api}"')
         nearest = get_close_matches(api.lower(), known, n=1)
         hint = f'did you mean "{nearest[0]}"?' if nearest else f"write one of {', '.join(known)}"
@@ -88,11 +93,15 @@ class ModelSettings(Section):
 
     @field_validator("headers")
     @classmethod
-    def _header_names(cls, headers: dict[str, Secret]) -> dict[str, Secret]:
+    def _secret_headers(cls, headers: dict[str, str]) -> dict[str, str | Secret]:
+        """Not all are secrets: a plain value such as an app's name would vanish from the logs."""
         for name in headers:
             if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
                 raise ValueError(f"{name[:60]!r} is not a header name; write one such as X-Title")
-        return headers
+        return {
+            name: Secret(value) if _SECRET_HEADER.search(f"{name}={value}") else value
+            for name, value in headers.items()
+        }
 
     @model_validator(mode="after")
     def _fits_its_api(self) -> Self:

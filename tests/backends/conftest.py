@@ -1,0 +1,3 @@
+from tests.support.backends import connect, server
+
+__all__ = ["connect", "server"]

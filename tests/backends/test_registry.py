@@ -1,0 +1,226 @@
+import asyncio
+import subprocess
+import sys
+
+import pytest
+from pydantic import ValidationError
+
+from gateway.backends import registry
+from gateway.backends.registry import Backends
+from gateway.domain.backend import ModelUnavailable, ModelUnusable, Request, RequestRefused
+from gateway.settings.models import BUILT_IN_APIS, ModelSettings
+from gateway.settings.secrets import scrub
+from tests.servers.model import Answer, Failure, bag_of_words
+from tests.support.backends import user
+from tests.support.waiting import until
+
+HELLO = Request("", [user("hello")])
+CHAIN = ["first", "second"]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now = [1000.0]
+    monkeypatch.setattr(registry, "monotonic", lambda: now[0])
+    return now
+
+
+@pytest.fixture
+async def backends(server, tmp_path):
+    made = Backends(
+        {name: ModelSettings(**server.settings(model=name)) for name in CHAIN}, tmp_path
+    )
+    yield made
+    await made.close()
+
+
+async def fail(backends, kind=ModelUnavailable):
+    with pytest.raises(kind) as caught:
+        await backends.complete("first", HELLO)
+    return caught.value
+
+
+async def test_a_model_that_failed_goes_last_until_it_answers_again(server, backends, clock):
+    server.answer = lambda _: Failure(503)
+    await fail(backends)
+    assert backends.in_order(CHAIN) == ["second", "first"]
+    server.answer = lambda _: "Back."
+    await backends.complete("first", HELLO)
+    assert backends.in_order(CHAIN) == CHAIN
+
+
+async def test_after_a_rest_one_call_tries_it_while_the_others_go_round(server, backends, clock):
+    server.answer = lambda _: Failure(401)
+    await fail(backends, ModelUnusable)
+    clock[0] += 31
+    assert backends.in_order(CHAIN) == CHAIN
+    hold = asyncio.Event()
+    server.answer = lambda _: Answer("Back.", hold=hold)
+    trying = asyncio.create_task(backends.complete("first", HELLO))
+    await until(lambda: len(server.requests) == 2)
+    assert backends.in_order(CHAIN) == ["second", "first"]
+    hold.set()
+    await trying
+
+
+async def test_rests_grow_with_the_outage_up_to_ten_minutes(server, backends, clock):
+    server.answer = lambda _: Failure(503)
+    await fail(backends)
+    clock[0] += 5000
+    await fail(backends)
+    clock[0] += 599
+    assert backends.in_order(CHAIN) == ["second", "first"]
+    clock[0] += 2
+    assert backends.in_order(CHAIN) == CHAIN
+
+
+async def test_a_refused_request_is_not_held_against_the_model(server, backends):
+    server.answer = lambda _: Failure(400)
+    await fail(backends, RequestRefused)
+    assert backends.in_order(CHAIN) == CHAIN
+
+
+async def test_a_model_is_not_called_during_the_pause_that_it_asked_for(server, backends, clock):
+    server.answer = lambda _: Failure(429, retry_after=50)
+    await fail(backends)
+    clock[0] += 40
+    assert (await fail(backends)).retry_after == 10
+    assert (len(server.requests), backends.in_order(CHAIN)) == (1, ["second", "first"])
+    clock[0] += 11
+    server.answer = lambda _: "Back."
+    assert (await backends.complete("first", HELLO)).text == "Back."
+
+
+async def test_an_answer_that_trickles_for_ever_meets_the_deadline(server, connect):
+    server.answer = lambda _: Answer("slow", hold=asyncio.Event())
+    model = connect(timeout=0.05)
+    with pytest.raises(ModelUnavailable, match=r"did not finish within 0\.05 s"):
+        await model.ask()
+    assert (await model.backend.check())[0].text == "No answer within 0.05 s."
+
+
+async def test_cancelling_a_call_hangs_up_and_is_no_failure(server, backends):
+    hung_up = asyncio.Event()
+
+    async def never(_):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            hung_up.set()
+
+    server.answer = never
+    asking = asyncio.create_task(backends.complete("first", HELLO))
+    await until(lambda: server.requests)
+    asking.cancel()
+    await hung_up.wait()
+    assert backends.in_order(CHAIN) == CHAIN
+
+
+async def test_calls_do_not_queue_for_a_connection(server, backends):
+    everyone = asyncio.Barrier(150)  # aiohttp's default cap is 100
+
+    async def together(_):
+        return f"number {await everyone.wait()}"
+
+    server.answer = together
+    replies = await asyncio.gather(*(backends.complete("first", HELLO) for _ in range(150)))
+    assert len({reply.text for reply in replies}) == 150
+
+
+async def test_many_texts_are_embedded_in_order(server, backends):
+    texts = [f"word{n} tea" for n in range(200)]
+    vectors, usage = await backends.embed("first", [*texts, " "])
+    assert vectors[:200] == [bag_of_words(text) for text in texts]
+    assert len(vectors) == 201
+    assert usage.input_tokens == sum(seen.tokens for seen in server.requests)
+
+
+async def test_an_embedding_that_is_not_one_is_an_outage(server, backends):
+    server.embedding = lambda _: None
+    with pytest.raises(ModelUnavailable, match="cannot be read"):
+        await backends.embed("first", ["tea"])
+
+
+@pytest.mark.parametrize(
+    ("filename", "mime", "sent_as"),
+    [
+        ("file_7.oga", "audio/ogg", "audio.ogg"),
+        ('Memo "1"\r\n.M4A', "audio/mp4\r\nX: y", "audio.m4a"),
+        ("voice", "audio/mpeg", "audio.mp3"),
+    ],
+)
+async def test_a_voice_note_is_transcribed(filename, mime, sent_as, server, connect):
+    model = connect(extra_body={"language": "de"})
+    text, usage = await model.backends.transcribe("main", b"OggS\x00", filename, mime)
+    assert (text, usage.input_tokens, usage.output_tokens) == ("a transcribed voice note", 10, 5)
+    seen = server.requests[0]
+    assert (seen.raw, seen.body["filename"], seen.body["language"]) == (b"OggS\x00", sent_as, "de")
+
+
+async def test_a_model_that_cannot_do_the_job_or_is_gone_says_so(connect):
+    backends = connect("anthropic").backends
+    with pytest.raises(ModelUnusable, match='needs api = "openai"'):
+        await backends.embed("main", ["tea"])
+    with pytest.raises(ModelUnusable, match=r"no \[models\.old\]"):
+        await backends.complete("old", HELLO)
+
+
+PLUGIN = """
+from gateway.domain.backend import Backend, Reply
+
+class Parrot(Backend):
+    def __init__(self, settings, state_dir):
+        self.word = settings.options["word"]
+
+    async def complete(self, request, on_text):
+        return Reply(self.word, replay={"notes": ["\\ud800"]})
+"""
+
+
+async def test_a_backend_from_another_package_is_found_by_its_api(tmp_path, monkeypatch):
+    (tmp_path / "parrot_backend.py").write_text(PLUGIN)
+    info = tmp_path / "parrot-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: parrot\nVersion: 1.0\n")
+    points = "[chatkeep.backends]\nparrot = parrot_backend:Parrot\nlost = no_such_module:X\n"
+    (info / "entry_points.txt").write_text(points)
+    monkeypatch.syspath_prepend(tmp_path)
+    models = {api: ModelSettings(api=api, options={"word": "Polly"}) for api in ("parrot", "lost")}
+    backends = Backends(models, tmp_path)
+    reply = await backends.complete("parrot", HELLO)
+    assert (reply.text, reply.replay) == ("Polly", {"notes": ["\ufffd"]})
+    with pytest.raises(ModelUnusable, match="no_such_module"):
+        await backends.complete("lost", HELLO)
+
+
+def test_a_backend_is_imported_only_when_it_is_used():
+    assert set(registry.BUILT_IN) == set(BUILT_IN_APIS)
+    code = "import sys, gateway.backends.registry; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert [name for name in loaded if name.startswith(("gateway.backends.", "aiohttp"))] == [
+        "gateway.backends.registry"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("table", "advice"),
+    [
+        ({"api": "antropic"}, 'did you mean "anthropic"'),
+        ({"api": "ollama"}, 'preset = "ollama"'),
+        ({"api": "zzz"}, "write one of openai,"),
+        ({"model": " "}, "add model ="),
+        ({"api": "anthropic", "preset": "gemini"}, "a preset goes with"),
+        ({"options": {"temperature": 0}}, "extra_body"),
+        ({"extra_body": {"stream": False}}, "fills in stream itself"),
+        ({"headers": {"X Title": "a"}}, "not a header name"),
+        ({"timeout": 0}, "needs a deadline"),
+    ],
+)
+def test_a_mistake_in_a_models_table_comes_with_its_fix(table, advice):
+    with pytest.raises(ValidationError, match=advice):
+        ModelSettings(**{"model": "m"} | table)
+
+
+async def test_only_headers_that_hold_secrets_are_blanked_out(connect):
+    await connect(headers={"api-key": "an-azure-style-key", "X-Title": "Our keyboard club"}).ask()
+    assert scrub("an-azure-style-key, Our keyboard club") == "[secret], Our keyboard club"
