@@ -78,7 +78,7 @@ class Workers:
         except StoreUnavailable as error:
             log.warning("waiting for the store", work=self._name, error=str(error))
             delay = STORE_RETRY_SECONDS
-        except Exception:  # noqa: BLE001 - a bug that one chat meets must not stop the others
+        except Exception:  # A bug that one chat meets must not stop the others
             log.exception("work failed", work=self._name, subject=subject)
             delay = BUG_RETRY_SECONDS
         if delay is not None and self._open:

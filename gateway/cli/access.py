@@ -1,0 +1,5 @@
+"""`chatkeep access`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`chatkeep backup`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,103 @@
+"""How a command finds its settings and reaches the store."""
+
+import asyncio
+import contextlib
+import os
+import pwd
+import time
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gateway import logs
+from gateway.domain.errors import ConfigError
+from gateway.settings.loading import find_config, load_settings, secrets_in, user_path
+from gateway.settings.root import Config, Settings
+from gateway.store.database import Database
+from gateway.store.opening import StateInUse, is_readable, open_database, state_lock
+
+if TYPE_CHECKING:
+    from gateway.admin.control import Writer
+
+LOCK_PATIENCE_SECONDS = 30
+
+given_config: Path | None = None
+
+
+def load_config() -> Config:
+    path = find_config(given_config)
+    if path is None:
+        raise ConfigError(
+            f"There is no configuration at {user_path()} or in /etc/chatkeep. "
+            "Run `chatkeep init`, or pass --config."
+        )
+    config = Config(load_settings(path), path)
+    logs.configure(config.current.log, quiet=True)
+    return config
+
+
+def become_owner(settings: Settings) -> None:
+    """As root, read the secrets and then act as the state's owner, so it owns what is written."""
+    if os.geteuid() != 0 or not settings.state_dir.exists():
+        return
+    state = settings.state_dir.stat()
+    if state.st_uid == 0:
+        return
+    for _, secret in secrets_in(settings):
+        with contextlib.suppress(ConfigError):  # It is raised again if this secret is needed.
+            secret.reveal()
+    with contextlib.suppress(KeyError):
+        os.environ["HOME"] = pwd.getpwuid(state.st_uid).pw_dir
+    os.setgroups([])
+    # Root stays as the saved id, for `as_invoker`. No child process inherits it.
+    os.setresgid(state.st_gid, state.st_gid, 0)
+    os.setresuid(state.st_uid, state.st_uid, 0)
+
+
+@contextlib.contextmanager
+def as_invoker() -> Iterator[None]:
+    """Open a file that was named on the command line with the rights of whoever typed it."""
+    owner = os.geteuid()
+    if owner == 0 or not hasattr(os, "getresuid") or os.getresuid()[2] != 0:
+        yield
+        return
+    os.seteuid(0)
+    try:
+        yield
+    finally:
+        os.seteuid(owner)
+
+
+@contextlib.asynccontextmanager
+async def writer(config: Config) -> AsyncIterator["Writer"]:
+    """Run operations in the daemon if there is one, and otherwise take the state's lock."""
+    from gateway import daemon
+    from gateway.admin import control
+
+    settings = config.current
+    become_owner(settings)
+    deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+    async with contextlib.AsyncExitStack() as stack:
+        while True:
+            if http := await stack.enter_async_context(control.connect(settings.state_dir)):
+                yield control.Writer(http)
+                return
+            try:
+                stack.enter_context(state_lock(settings.state_dir))
+                break
+            except StateInUse:  # Another command has it, or a daemon is starting.
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(0.2)
+        yield control.Writer(await stack.enter_async_context(daemon.open_services(config)))
+
+
+@contextlib.asynccontextmanager
+async def reader(config: Config) -> AsyncIterator[Database]:
+    """The store, for reading beside a daemon or without one."""
+    become_owner(config.current)
+    if not await is_readable(config.current):
+        async with writer(config):  # It creates or upgrades the store.
+            pass
+    async with open_database(config.current, read_only=True) as database:
+        yield database

@@ -1,0 +1,5 @@
+"""`chatkeep console`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`chatkeep doctor`."""
+
+import typer
+
+app = typer.Typer()

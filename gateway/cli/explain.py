@@ -1,0 +1,5 @@
+"""`chatkeep explain`."""
+
+import typer
+
+app = typer.Typer()

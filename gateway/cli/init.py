@@ -1,0 +1,5 @@
+"""`chatkeep init`."""
+
+import typer
+
+app = typer.Typer()

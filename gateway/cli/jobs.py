@@ -1,0 +1,5 @@
+"""`chatkeep jobs`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`chatkeep memory`."""
+
+import typer
+
+app = typer.Typer()

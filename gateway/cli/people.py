@@ -1,0 +1,5 @@
+"""`chatkeep people`."""
+
+import typer
+
+app = typer.Typer()

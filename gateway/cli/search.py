@@ -1,0 +1,5 @@
+"""`chatkeep search`."""
+
+import typer
+
+app = typer.Typer()

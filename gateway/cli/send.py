@@ -1,0 +1,5 @@
+"""`chatkeep send`."""
+
+import typer
+
+app = typer.Typer()

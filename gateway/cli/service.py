@@ -1,0 +1,5 @@
+"""`chatkeep service`."""
+
+import typer
+
+app = typer.Typer()

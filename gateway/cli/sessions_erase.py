@@ -1,0 +1,5 @@
+"""`chatkeep sessions_erase`."""
+
+import typer
+
+app = typer.Typer()

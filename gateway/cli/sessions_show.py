@@ -1,0 +1,5 @@
+"""`chatkeep sessions_show`."""
+
+import typer
+
+app = typer.Typer()

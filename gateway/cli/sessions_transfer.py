@@ -1,0 +1,5 @@
+"""`chatkeep sessions_transfer`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`chatkeep status`."""
+
+import typer
+
+app = typer.Typer()

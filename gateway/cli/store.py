@@ -1,0 +1,5 @@
+"""`chatkeep store`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`chatkeep trace`."""
+
+import typer
+
+app = typer.Typer()

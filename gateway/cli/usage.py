@@ -1,0 +1,5 @@
+"""`chatkeep usage`."""
+
+import typer
+
+app = typer.Typer()

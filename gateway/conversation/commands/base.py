@@ -1,0 +1,45 @@
+"""What a chat command is."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from gateway.domain.channel import Button, Document
+from gateway.domain.sessions import Person, Session
+from gateway.settings.profiles import Profile
+from gateway.store.database import Tx
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    text: str  # Markdown; empty to send nothing
+    buttons: tuple[Button, ...] = ()
+    document: Document | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One use of a command."""
+
+    id: int  # its inbox entry
+    session: Session
+    person: Person
+    admin: bool
+    argument: str
+    profile: Profile
+
+
+Effect = Callable[[Tx], Awaitable[Answer | str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """`run` returns its answer, or raises a ChatkeepError whose message becomes the answer.
+
+    After a crash `run` may be called again. To change the store exactly once, it returns an Effect
+    instead, which is committed together with the answer that the Effect returns.
+    """
+
+    name: str
+    summary: str  # one line, for /help and the platform's menu
+    run: Callable[[Call], Awaitable[Answer | str | Effect]]
+    admin_only: bool = False

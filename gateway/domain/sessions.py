@@ -1,0 +1,78 @@
+"""Sessions, the people in them, and their turns."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gateway.domain.keys import SessionKey
+from gateway.domain.messages import Json
+
+SHARED_MEMORY_ID = 1
+
+SessionState = Literal["active", "waiting", "completed", "failed", "cancelled"]
+Ending = Literal["answered", "failed", "stopped"]
+
+
+@dataclass(frozen=True, slots=True)
+class Person:
+    id: int
+    key: str  # channel:user_id
+    name: str
+    role: str = ""  # "member" or "admin" if pairing granted it; the configuration grants more
+
+
+@dataclass(slots=True)
+class Session:
+    """A session and its chat, as they were when they were read."""
+
+    id: int
+    key: SessionKey
+    chat_id: int
+    private: bool
+    title: str
+    former_addresses: tuple[str, ...]  # the ids that the chat had before
+    timezone: str  # chosen with /timezone
+    model: str  # chosen with /model
+    memory_id: int
+    memory_revision: int | None
+    shared_revision: int | None
+    last_memory_edit: int  # the newest revision, of either memory, that a person made
+    parent_id: int | None  # set for a subagent
+    created_at: float
+    updated_at: float
+    metadata: Json
+    tenant: str
+    state: SessionState  # only a subagent's stays finished
+    error: str
+    lifetime: float | None
+    last_number: int
+    leaf: int | None
+    root: int
+    last_consolidated: int
+    window_id: int | None
+    renew: str
+    epoch: int
+    token_scale: float
+    companion: str | None
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    cost: float
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        """Every id by which the configuration may name this chat."""
+        return (self.key.chat_id, *self.former_addresses)
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    id: int
+    session_id: int
+    state: str  # running or parked; then an Ending
+    kind: Literal["message", "task"]  # a task comes from a schedule or a parent, not a person
+    person: Person | None  # who spoke last, and pays
+    admin: bool  # everyone who spoke is an admin
+    first_number: int  # its first message in the log
+    attempts: int
+    preview: str | None
+    started_at: float

@@ -1,0 +1,60 @@
+"""The record from which, with the log, a request can be built again."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+from gateway.domain.backend import ToolSpec
+
+
+class Source(NamedTuple):
+    """A row that recall found: an id in `messages`, `facts` or `summaries`."""
+
+    kind: Literal["message", "fact", "summary"]
+    id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    source: Source
+    text: str
+    at: float
+    speaker: str = ""  # a name, or "assistant"; empty for facts and summaries
+
+
+class Reduction(IntEnum):
+    """What is left out of older messages because a provider refused them. Each adds to the last."""
+
+    NONE = 0
+    REASONING = 1
+    MEDIA = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """All that fixes a prompt's prefix. While it is kept, each request extends the one before."""
+
+    reason: str  # why it replaced the last one
+    created_at: float
+    model: str
+    system: str
+    tools: tuple[ToolSpec, ...]
+    timezone: str
+    named: bool  # speakers are named, as in a group
+    vision: bool
+    start: int  # the number of the first message shown
+    fresh_from: int  # messages from this number on were written under this window
+    text_limit: int  # the characters shown of any one message, file or result
+    memory_id: int
+    memory_revision: int | None = None
+    shared_revision: int | None = None
+    summary_ids: tuple[int, ...] = ()
+    gap: bool = False  # messages before `start` are in no summary yet
+    omitted: tuple[int, int] | None = None  # the first and last of a long turn's dropped steps
+    reduction: Reduction = Reduction.NONE
+    reduced_through: int = 0  # the last message that the reduction applies to
+    # What the move that made it achieved.
+    messages_before: int = 0
+    messages_after: int = 0
+    tokens_saved: int = 0
+    id: int = 0  # 0 until it is stored

@@ -1,0 +1,60 @@
+"""One line per event on standard error, with every known secret blanked out."""
+
+import logging
+import os
+import sys
+from typing import Any
+
+import structlog
+from structlog.typing import Processor
+
+from gateway.settings.root import LogSettings
+from gateway.settings.secrets import scrub
+
+_SYSLOG_PRIORITY = {"DEBUG": 7, "INFO": 6, "WARNING": 4, "ERROR": 3, "CRITICAL": 2}
+
+
+class _Formatter(structlog.stdlib.ProcessorFormatter):
+    def __init__(self, *, for_journal: bool, **options: Any) -> None:
+        super().__init__(**options)
+        self._for_journal = for_journal
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = scrub(super().format(record))
+        return f"<{_SYSLOG_PRIORITY.get(record.levelname, 6)}>{line}" if self._for_journal else line
+
+
+def configure(settings: LogSettings, *, quiet: bool = False) -> None:
+    """`quiet` is for commands, whose own output matters more than the log."""
+    journal = _stderr_is_journal()
+    shared: list[Processor] = [structlog.stdlib.add_log_level, structlog.processors.format_exc_info]
+    if not journal:
+        shared.append(structlog.processors.TimeStamper(fmt="iso"))
+    renderer: Processor = (
+        structlog.processors.JSONRenderer()
+        if settings.format == "json"
+        else structlog.processors.LogfmtRenderer(
+            key_order=["timestamp", "level", "event"], drop_missing=True, bool_as_flag=False
+        )
+    )
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        _Formatter(for_journal=journal, processor=renderer, foreign_pre_chain=shared)
+    )
+    # Libraries stay at WARNING: their debug output holds tokens and whole messages.
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    own = logging.getLogger("chatkeep")
+    own.setLevel(logging.DEBUG)
+    level = "warning" if quiet and settings.level == "info" else settings.level
+    structlog.configure(
+        processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=lambda *_: own,
+    )
+
+
+def _stderr_is_journal() -> bool:
+    if not (stream := os.environ.get("JOURNAL_STREAM")):
+        return False
+    stderr = os.fstat(2)
+    return stream == f"{stderr.st_dev}:{stderr.st_ino}"

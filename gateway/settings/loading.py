@@ -1,0 +1,139 @@
+"""Finding and reading the configuration file, and saying what is wrong with it."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from gateway.domain.errors import ConfigError
+from gateway.settings.channels import installed_channels
+from gateway.settings.root import Settings
+from gateway.settings.secrets import Secret, decode_text
+
+SYSTEM_PATH = Path("/etc/chatkeep/chatkeep.toml")
+M = TypeVar("M", bound=BaseModel)
+
+
+def user_path() -> Path:
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return folder / "chatkeep" / "chatkeep.toml"
+
+
+def find_config(given: Path | None = None) -> Path | None:
+    """The file that was asked for, whether or not it exists; else the first usual one that does."""
+    if named := given or os.environ.get("CHATKEEP_CONFIG"):
+        return Path(named).expanduser()
+    return next((path for path in (user_path(), SYSTEM_PATH) if os.path.exists(path)), None)
+
+
+def load_settings(path: Path) -> Settings:
+    try:
+        tables = tomllib.loads(decode_text(path.read_bytes()))
+    except OSError as error:
+        fix = "Run `chatkeep init`" if isinstance(error, FileNotFoundError) else "Use sudo"
+        raise ConfigError(f"{path}: {error.strerror}. {fix}, or pass --config.") from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path}: byte {error.start} is not UTF-8. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(
+            f"{path}: {error}. Check that line: text needs straight quotes, and a key or table "
+            "may appear only once."
+        ) from None
+    return parse_settings(tables, str(path), path.absolute().parent)
+
+
+def parse_settings(
+    tables: Mapping[str, Any], source: str = "configuration", folder: Path = Path()
+) -> Settings:
+    """Check the tables of a configuration. A relative `state_dir` is taken from `folder`."""
+    plugins, problems = installed_channels(), list[str]()
+    channels = {
+        name: _validate(plugin.settings, tables.get(name, {}), problems, (name,))
+        for name, plugin in plugins.items()
+        if name in tables or plugin.always_on
+    }
+    rest = {name: table for name, table in tables.items() if name not in plugins}
+    if "channels" in rest:
+        problems.append("channels: a channel's table goes at the top level, such as [telegram].")
+    settings = _validate(Settings, rest | {"channels": {}}, problems, (), plugins)
+    if settings:
+        chat = settings.chat
+        if not chat.models and len(settings.models) == 1:
+            chat = chat.model_copy(update={"models": tuple(settings.models)})
+        state_dir = (folder / settings.state_dir.expanduser()).absolute()
+        update = {"channels": channels, "chat": chat, "state_dir": state_dir}
+        settings = settings.model_copy(update=update)
+        problems += _model_problems(settings)
+    if problems or not settings:
+        raise ConfigError("\n".join(f"{source}: {problem}" for problem in problems))
+    for key, secret in secrets_in(settings):
+        secret.origin = f"{source}: {key}"
+    return settings
+
+
+def secrets_in(value: object, key: str = "") -> Iterator[tuple[str, Secret]]:
+    """Every secret in the settings, with its key as the file writes it."""
+    if isinstance(value, Secret):
+        yield key.removeprefix("channels."), value
+    elif isinstance(value, BaseModel | dict):
+        for name, item in dict(value).items():
+            yield from secrets_in(item, f"{key}.{name}" if key else name)
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from secrets_in(item, f"{key}.{index}")
+
+
+def _model_problems(settings: Settings) -> Iterator[str]:
+    if not settings.models:
+        yield "models: there is none. Add a table such as [models.main], or run `chatkeep init`."
+    elif not settings.chat.models:
+        yield f'chat.models: say which to use, such as models = ["{next(iter(settings.models))}"].'
+    for key, name in settings.model_references():
+        if settings.models and name not in settings.models:
+            yield f"{key}: there is no [models.{name}]. {_suggest(name, settings.models)}"
+
+
+def _validate(
+    kind: type[M],
+    table: object,
+    problems: list[str],
+    prefix: tuple[str, ...],
+    other_keys: Iterable[str] = (),
+) -> M | None:
+    try:
+        return kind.model_validate(table)
+    except ValidationError as invalid:
+        # The value is never quoted, since it may be a secret.
+        for error in invalid.errors(include_input=False):
+            place = [str(part) for part in error["loc"]]
+            if error["type"] == "extra_forbidden":
+                known = [*_keys_at(kind, place[:-1]), *(other_keys if len(place) == 1 else ())]
+                text = f"unknown key. {_suggest(place[-1], set(known) - {'channels'} or known)}"
+            elif error["type"] == "missing":
+                text = "this key is required. Add it."
+            elif error["type"] in ("model_type", "dict_type"):
+                text = f"write this as a table, under [{'.'.join((*prefix, *place))}]."
+            else:
+                text = error["msg"].removeprefix("Value error, ").replace("Input", "it", 1) + "."
+            problems.append(f"{'.'.join((*prefix, *place))}: {text}")
+        return None
+
+
+def _keys_at(kind: Any, place: Sequence[str]) -> Iterable[str]:
+    """The keys of the table at `place`, passing over the names that admins choose."""
+    for part in place:
+        if field := getattr(kind, "model_fields", {}).get(part):
+            options = (field.annotation, *get_args(field.annotation))
+            kind = next((one for one in options if hasattr(one, "model_fields")), None)
+    return list(getattr(kind, "model_fields", ()))
+
+
+def _suggest(word: str, known: Iterable[str]) -> str:
+    choices = sorted(known)
+    if close := get_close_matches(word.lower(), choices, n=1):
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(choices)}."

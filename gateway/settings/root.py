@@ -1,0 +1,109 @@
+"""The whole configuration."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from gateway.domain.sessions import Person, Session
+from gateway.settings.backup import BackupSettings, S3Settings
+from gateway.settings.channels import ChannelSettings
+from gateway.settings.chat import Caps, ChatSettings, Limits
+from gateway.settings.fields import Duration, Section, Timezone
+from gateway.settings.http import HttpSettings
+from gateway.settings.memory import MemorySettings
+from gateway.settings.models import ModelSettings
+from gateway.settings.profiles import Profile, ProfileSettings
+from gateway.settings.recall import RecallSettings
+from gateway.settings.secrets import Secret
+from gateway.settings.tools import McpSettings, ToolSettings
+
+
+def default_state_dir() -> Path:
+    if from_systemd := os.environ.get("STATE_DIRECTORY"):
+        return Path(from_systemd)
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "chatkeep"
+
+
+class StoreSettings(Section):
+    url: Secret | None = None  # left out: SQLite in state_dir
+    keep_finished: Duration = 14 * 86400.0  # how long finished queue rows stay, for `trace`
+
+
+class LogSettings(Section):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["text", "json"] = "text"
+    message_text: bool = False
+
+
+class Settings(Section):
+    state_dir: Path = Field(default_factory=default_state_dir)
+    timezone: Timezone = "UTC"
+    parallel_turns: PositiveInt = 2000
+    store: StoreSettings = StoreSettings()
+    log: LogSettings = LogSettings()
+    http: HttpSettings = HttpSettings()
+    models: dict[str, ModelSettings] = Field(default_factory=dict)
+    chat: ChatSettings = ChatSettings()
+    limits: Limits = Limits()
+    caps: Caps = Caps()
+    tools: ToolSettings = ToolSettings()
+    mcp: dict[str, McpSettings] = Field(default_factory=dict)
+    profiles: dict[str, ProfileSettings] = Field(default_factory=dict)
+    memory: MemorySettings = MemorySettings()
+    recall: RecallSettings = RecallSettings()
+    backup: BackupSettings = BackupSettings()
+    s3: S3Settings = S3Settings()
+    # The loader gathers each channel's top-level table here.
+    channels: dict[str, ChannelSettings] = Field(default_factory=dict)
+
+    @cached_property
+    def default_profile(self) -> Profile:
+        return Profile((), self.chat, self.limits, self.caps, self.tools)
+
+    def profile(self, session: Session, person: Person | None = None) -> Profile:
+        key = person.key if person else ""
+        return self.profile_at(session.key.channel, session.addresses, key, session.private)
+
+    def profile_at(
+        self, channel: str, addresses: Sequence[str], person: str, private: bool
+    ) -> Profile:
+        """Channel, then chat, then person. A group has one prompt, whoever speaks in it."""
+        result = self.default_profile
+        for name, profile in self.profiles.items():
+            if channel in profile.channels:
+                result = result.under(name, profile, limits_only=False)
+        for name, profile in self.profiles.items():
+            if any(f"{channel}:{address}" in profile.chats for address in addresses):
+                result = result.under(name, profile, limits_only=False)
+        for name, profile in self.profiles.items():
+            if person in profile.people:
+                result = result.under(name, profile, limits_only=not private)
+        return result
+
+    def timezone_of(self, session: Session, person: Person | None = None) -> str:
+        return session.timezone or self.profile(session, person).chat.timezone or self.timezone
+
+    def model_references(self) -> Iterator[tuple[str, str]]:
+        """Each key that names a model, with that name."""
+        tables = {"chat": self.chat} | {f"profiles.{n}": p for n, p in self.profiles.items()}
+        for table, chat in tables.items():
+            yield from ((f"{table}.models", name) for name in chat.models)
+            yield from ((f"{table}.other_models", name) for name in chat.other_models)
+            if chat.transcription:
+                yield f"{table}.transcription", chat.transcription
+        yield from (("memory.models", name) for name in self.memory.models)
+        if self.recall.embeddings:
+            yield "recall.embeddings", self.recall.embeddings
+
+
+@dataclass(slots=True)
+class Config:
+    """The settings now in force. A reload replaces them, so read `current` at each use."""
+
+    current: Settings
+    path: Path | None = None

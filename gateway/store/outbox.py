@@ -1,0 +1,136 @@
+"""What is still to be sent, in order, with each part recorded as it goes."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.domain.channel import Button, Document
+from gateway.domain.keys import SessionKey
+from gateway.domain.sessions import Session
+from gateway.store.database import Signal, Tx, to_json
+
+
+@dataclass(frozen=True, slots=True)
+class Parcel:
+    """The oldest unsent reply of a chat."""
+
+    id: int
+    key: SessionKey
+    text: str
+    buttons: tuple[Button, ...]
+    document: Document | None
+    preview: str
+    parts_sent: int
+    attempts: int
+    unsure: bool
+    created_at: float
+    quiet_until: float
+
+
+async def add(
+    tx: Tx,
+    session: Session,
+    text: str,
+    *,
+    turn_id: int | None = None,
+    inbox_id: int | None = None,
+    once: str | None = None,
+    buttons: Sequence[Button] = (),
+    document: Document | None = None,
+    preview: str = "",
+) -> None:
+    """Queue Markdown for the session's chat and thread. It does not enter the log."""
+    await tx.execute(
+        """INSERT INTO outbox (chat_id, session_id, turn_id, inbox_id, once, state, text, buttons,
+            document_name, document, preview, created_at)
+        VALUES (?, ?, ?, ?, ?, 'waiting', ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+        *(session.chat_id, session.id, turn_id, inbox_id, once, text),
+        to_json([[button.label, button.command] for button in buttons]) if buttons else None,
+        *((document.name, document.data) if document else (None, None)),
+        *(preview, time.time()),
+    )
+    tx.announce(Signal.DELIVER, session.chat_id)
+
+
+async def head(tx: Tx, chat_id: int) -> Parcel | None:
+    row = await tx.row(
+        """SELECT o.id, c.channel, c.address, s.thread, o.text, o.buttons, o.document_name,
+            o.document, o.preview, o.parts_sent, o.attempts, o.unsure, o.created_at, c.quiet_until
+        FROM outbox o JOIN sessions s ON s.id = o.session_id JOIN chats c ON c.id = o.chat_id
+        WHERE o.chat_id = ? AND o.state = 'waiting' ORDER BY o.id LIMIT 1""",
+        chat_id,
+    )
+    if row is None:
+        return None
+    name = row["document_name"]
+    return Parcel(
+        id=row["id"],
+        key=SessionKey(row["channel"], row["address"], row["thread"]),
+        text=row["text"],
+        buttons=tuple(Button(*button) for button in json.loads(row["buttons"] or "[]")),
+        document=None if name is None else Document(name, row["document"]),
+        preview=row["preview"],
+        parts_sent=row["parts_sent"],
+        attempts=row["attempts"],
+        unsure=bool(row["unsure"]),
+        created_at=row["created_at"],
+        quiet_until=row["quiet_until"],
+    )
+
+
+async def begin_attempt(tx: Tx, parcel_id: int) -> None:
+    """From here until a result is recorded, a crash leaves the part in doubt."""
+    await tx.execute(
+        "UPDATE outbox SET attempts = attempts + 1, unsure = 1 WHERE id = ?", parcel_id
+    )
+
+
+async def part_sent(tx: Tx, parcel_id: int, platform_id: str, *, last: bool) -> None:
+    finish = ", state = 'sent', text = '', buttons = NULL, document = NULL, finished_at = ?"
+    await tx.execute(
+        f"""UPDATE outbox SET parts_sent = parts_sent + 1, unsure = 0, platform_id = ?
+        {finish if last else ""} WHERE id = ?""",
+        *((platform_id, time.time(), parcel_id) if last else (platform_id, parcel_id)),
+    )
+
+
+async def attempt_failed(tx: Tx, parcel_id: int, error: str, *, unsure: bool) -> None:
+    await tx.execute(
+        "UPDATE outbox SET error = ?, unsure = ? WHERE id = ?", error, int(unsure), parcel_id
+    )
+
+
+async def give_up(tx: Tx, parcel_id: int, error: str) -> None:
+    await tx.execute(
+        "UPDATE outbox SET state = 'failed', error = ?, finished_at = ? WHERE id = ?",
+        *(error, time.time(), parcel_id),
+    )
+
+
+async def retry(tx: Tx, parcel_id: int) -> bool:
+    """Queue a failed delivery again, from the part that failed."""
+    chat_id = await tx.value(
+        """UPDATE outbox SET state = 'waiting', finished_at = NULL
+        WHERE id = ? AND state = 'failed' RETURNING chat_id""",
+        parcel_id,
+    )
+    if chat_id:
+        tx.announce(Signal.DELIVER, chat_id)
+    return bool(chat_id)
+
+
+async def is_clear(tx: Tx, chat_id: int) -> bool:
+    """True if something shown now would neither overtake a reply nor ignore a 429."""
+    return bool(
+        await tx.value(
+            """SELECT 1 FROM chats c WHERE id = ? AND quiet_until <= ? AND NOT EXISTS
+                (SELECT 1 FROM outbox o WHERE o.chat_id = c.id AND o.state = 'waiting')""",
+            *(chat_id, time.time()),
+        )
+    )
+
+
+async def unattended(tx: Tx) -> list[int]:
+    """The chats that have something to send."""
+    return await tx.column("SELECT DISTINCT chat_id FROM outbox WHERE state = 'waiting'")

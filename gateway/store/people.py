@@ -1,0 +1,66 @@
+"""People who were let in, and strangers who asked to be."""
+
+from dataclasses import dataclass
+
+from gateway.domain.sessions import Person
+from gateway.store.database import Tx
+
+_SELECT = "SELECT id, key, name, role FROM people "
+_PAIRINGS = "SELECT person, code, name, session, created_at, expires_at FROM pairings "
+
+
+@dataclass(frozen=True, slots=True)
+class Pairing:
+    person: str
+    code: str
+    name: str
+    session: str
+    created_at: float
+    expires_at: float
+
+
+async def get(tx: Tx, person_id: int | None) -> Person | None:
+    row = await tx.row(_SELECT + "WHERE id = ?", person_id) if person_id else None
+    return Person(*row) if row else None
+
+
+async def find(tx: Tx, key: str) -> Person | None:
+    row = await tx.row(_SELECT + "WHERE key = ?", key)
+    return Person(*row) if row else None
+
+
+async def save(tx: Tx, key: str, name: str) -> Person:
+    rows = await tx.rows(
+        """INSERT INTO people (key, name) VALUES (?, ?)
+        ON CONFLICT (key) DO UPDATE SET name = excluded.name RETURNING id, key, name, role""",
+        *(key, name),
+    )
+    return Person(*rows[0])
+
+
+async def set_role(tx: Tx, person_id: int, role: str) -> None:
+    await tx.execute("UPDATE people SET role = ? WHERE id = ?", role, person_id)
+
+
+async def granted(tx: Tx) -> list[Person]:
+    return [Person(*row) for row in await tx.rows(_SELECT + "WHERE role != '' ORDER BY key")]
+
+
+async def pairings(tx: Tx, now: float) -> list[Pairing]:
+    """The requests that can still be approved."""
+    rows = await tx.rows(_PAIRINGS + "WHERE expires_at > ? ORDER BY created_at", now)
+    return [Pairing(*row) for row in rows]
+
+
+async def add_pairing(tx: Tx, pairing: Pairing) -> None:
+    await tx.execute("DELETE FROM pairings WHERE expires_at <= ?", pairing.created_at)
+    await tx.execute(
+        """INSERT INTO pairings (person, code, name, session, created_at, expires_at)
+        VALUES (?, ?, ?, ?, ?, ?)""",
+        *(pairing.person, pairing.code, pairing.name, pairing.session),
+        *(pairing.created_at, pairing.expires_at),
+    )
+
+
+async def remove_pairing(tx: Tx, person: str) -> None:
+    await tx.execute("DELETE FROM pairings WHERE person = ?", person)

@@ -1,0 +1,283 @@
+"""SQLite: one writer that commits in groups, and a few readers."""
+
+import asyncio
+import os
+import sqlite3
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Concatenate, Self
+
+import aiosqlite
+
+from gateway.domain.errors import ChatkeepError, StoreUnavailable
+from gateway.domain.text import storable
+from gateway.store import migrations
+from gateway.store.database import Database, P, Row, Signal, T, Tx
+
+FILE_NAME = "chatkeep.db"
+READERS = 3
+_COPY_SUFFIX = ".before-"
+_PASSING_FAULTS = {
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_NOMEM,
+    sqlite3.SQLITE_READONLY,
+}
+_WRITER_SETUP = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA foreign_keys = ON;
+    PRAGMA journal_size_limit = 16777216;
+"""
+
+Work = Callable[[Tx], Awaitable[Any]]
+
+
+class _Connection(aiosqlite.Connection):
+    """Runs a whole function in aiosqlite's thread: a hop per statement costs more than the SQL."""
+
+    @classmethod
+    async def open(cls, uri: str, setup: str) -> Self:
+        def connect() -> sqlite3.Connection:
+            raw = sqlite3.connect(
+                uri, uri=True, isolation_level=None, cached_statements=512, timeout=10
+            )
+            raw.row_factory = sqlite3.Row
+            raw.executescript(setup)
+            return raw
+
+        connection = cls(connect, iter_chunk_size=64)
+        await connection
+        return connection
+
+    async def run(self, function: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            result: T = await self._execute(function, self._conn)  # type: ignore[no-untyped-call]
+        except sqlite3.OperationalError as error:
+            if _is_passing(error):
+                raise StoreUnavailable(f"The database cannot be used: {error}.") from error
+            raise
+        return result
+
+
+class _Tx(Tx):
+    dialect = "sqlite"
+
+    def __init__(self, raw: sqlite3.Connection) -> None:
+        super().__init__()
+        self._raw = raw
+
+    def _run(self, sql: str, parameters: Sequence[object]) -> sqlite3.Cursor:
+        try:
+            return self._raw.execute(sql, parameters)
+        except UnicodeEncodeError:
+            cleaned = [storable(one) if isinstance(one, str) else one for one in parameters]
+            return self._raw.execute(sql, cleaned)
+
+    async def execute(self, sql: str, *parameters: object) -> int:
+        return self._run(sql, parameters).rowcount
+
+    async def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        for parameters in rows:
+            self._run(sql, parameters)
+
+    async def rows(self, sql: str, *parameters: object) -> Sequence[Row]:
+        return self._run(sql, parameters).fetchall()
+
+    def finish(self, work: Work) -> Any:
+        """Nothing here ever suspends, so one step runs the coroutine to its end."""
+        steps = work(self).__await__()
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value
+        steps.close()
+        raise RuntimeError("a transaction may await nothing but its Tx")
+
+
+@dataclass(slots=True)
+class _Write:
+    work: Work
+    done: asyncio.Future[Any]
+    result: Any = None
+    error: Exception | None = None
+    signals: dict[tuple[Signal, int], None] = field(default_factory=dict)
+
+
+class SqliteDatabase(Database):
+    dialect = "sqlite"
+
+    def __init__(self, path: Path | None, writer: _Connection) -> None:
+        super().__init__()
+        self.path = path
+        self._writer = writer
+        self._idle_readers: list[_Connection] = []
+        self._reader_slots = asyncio.Semaphore(READERS)
+        self._queue: list[_Write] = []
+        self._committer: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def open(cls, path: Path | None, *, read_only: bool = False) -> Self:
+        """Open a file, or memory for None. A writer must hold the state's lock, and migrates."""
+        try:
+            if path is None:
+                writer = await _Connection.open(":memory:", _WRITER_SETUP)
+            elif read_only:
+                return cls(path, await _open_reader(path))
+            else:
+                if not path.exists():
+                    path.touch(0o600)
+                writer = await _Connection.open(path.absolute().as_uri(), _WRITER_SETUP)
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise ChatkeepError(f"Cannot open {path}: {error}.") from error
+        try:
+            await writer.run(partial(_migrate, path=path))
+        except BaseException:
+            await writer.close()
+            raise
+        return cls(path, writer)
+
+    async def read(
+        self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        def on_snapshot(raw: sqlite3.Connection) -> Any:
+            raw.execute("BEGIN")
+            try:
+                return _Tx(raw).finish(lambda tx: work(tx, *args, **kwargs))
+            finally:
+                raw.rollback()
+
+        result: T = await self._on_reader(on_snapshot)
+        return result
+
+    async def write(
+        self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._queue.append(_Write(lambda tx: work(tx, *args, **kwargs), done))
+        if self._committer is None:
+            self._committer = asyncio.create_task(self._commit_queue())
+        return await done
+
+    async def copy_to(self, target: Path) -> None:
+        """Write a consistent, compact copy to a new file while work goes on."""
+        assert self.path
+        source = await _Connection.open(self.path.absolute().as_uri() + "?mode=ro", "")
+        try:
+            await source.run(partial(_copy, target=target))
+        finally:
+            await source.close()
+
+    async def scrub(self) -> None:
+        # Moving rows between pages leaves copies that secure_delete misses; only a rewrite is sure.
+        await self._writer.run(lambda raw: raw.execute("VACUUM").fetchall())
+        if self.path is None:
+            return
+        for copy in self.path.parent.glob(f"{self.path.name}{_COPY_SUFFIX}*"):
+            copy.unlink()
+        truncate = "PRAGMA wal_checkpoint(TRUNCATE)"
+        if await self._writer.run(lambda raw: raw.execute(truncate).fetchall()[0]["busy"]):
+            raise StoreUnavailable("A long read keeps the write-ahead log from being cleared.")
+
+    async def close(self) -> None:
+        if self._committer:
+            await asyncio.shield(self._committer)
+        for _ in range(READERS):
+            await self._reader_slots.acquire()
+        for connection in (*self._idle_readers, self._writer):
+            await connection.close()
+
+    async def _on_reader(self, function: Callable[[sqlite3.Connection], T]) -> T:
+        if self.path is None:
+            return await self._writer.run(function)
+        async with self._reader_slots:
+            idle = self._idle_readers
+            reader = idle.pop() if idle else await _open_reader(self.path)
+            try:
+                return await reader.run(function)
+            finally:
+                idle.append(reader)
+
+    async def _commit_queue(self) -> None:
+        while group := self._queue:
+            self._queue = []
+            try:
+                await self._writer.run(partial(_commit, group=group))
+            except Exception as error:  # noqa: BLE001 - it is raised in each writer instead
+                for write in group:
+                    write.error = error
+            for write in group:
+                self._settle(write)
+        self._committer = None
+
+    def _settle(self, write: _Write) -> None:
+        if write.error is None:
+            self._dispatch(write.signals)
+        if write.done.cancelled():
+            return
+        if write.error is None:
+            write.done.set_result(write.result)
+        else:
+            write.done.set_exception(write.error)
+
+
+def _commit(raw: sqlite3.Connection, group: list[_Write]) -> None:
+    """Failures are rare, so starting over without the failed write is cheaper than savepoints."""
+    try:
+        raw.execute("BEGIN IMMEDIATE")
+        while not all(_apply(raw, write) for write in group if write.error is None):
+            raw.rollback()
+            raw.execute("BEGIN IMMEDIATE")
+        raw.execute("COMMIT")
+    finally:
+        if raw.in_transaction:
+            raw.rollback()
+
+
+def _apply(raw: sqlite3.Connection, write: _Write) -> bool:
+    """Run one write. Return False if it failed and left changes behind."""
+    tx, changes = _Tx(raw), raw.total_changes
+    try:
+        write.result, write.signals = tx.finish(write.work), tx.signals
+    except Exception as error:
+        if isinstance(error, sqlite3.OperationalError) and _is_passing(error):
+            raise
+        write.error = error
+        return raw.in_transaction and raw.total_changes == changes
+    return True
+
+
+def _is_passing(error: sqlite3.OperationalError) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _PASSING_FAULTS
+
+
+async def _open_reader(path: Path) -> _Connection:
+    try:
+        return await _Connection.open(
+            path.absolute().as_uri() + "?mode=rw", "PRAGMA query_only = ON"
+        )
+    except sqlite3.OperationalError as error:
+        raise StoreUnavailable(f"Cannot read {path}: {error}.") from error
+
+
+def _copy(raw: sqlite3.Connection, target: Path) -> None:
+    target.unlink(missing_ok=True)
+    target.touch(0o600)
+    raw.execute("VACUUM INTO ?", (os.fspath(target),))
+
+
+def _migrate(raw: sqlite3.Connection, path: Path | None) -> None:
+    raw.execute(migrations.LEDGER)
+    applied = [name for (name,) in raw.execute("SELECT name FROM migrations")]
+    if not (scripts := migrations.pending("sqlite", applied)):
+        return
+    if applied and path:
+        _copy(raw, path.with_name(f"{path.name}{_COPY_SUFFIX}{next(iter(scripts))}"))
+    try:
+        raw.executescript(f"BEGIN IMMEDIATE;\n{''.join(scripts.values())}COMMIT;")
+    finally:
+        raw.rollback()

@@ -1,0 +1,88 @@
+"""Turns. The database allows one open turn per session."""
+
+import time
+from typing import Literal
+
+from gateway.domain.sessions import Ending, Person, Turn
+from gateway.store import claims, people, sessions
+from gateway.store.claims import Claim
+from gateway.store.database import Signal, Tx
+
+CLAIM = "turn"
+
+
+async def start(
+    tx: Tx,
+    session_id: int,
+    kind: Literal["message", "task"],
+    person: Person | None,
+    admin: bool,
+    first_number: int,
+) -> Turn:
+    now = time.time()
+    turn_id = await tx.value(
+        """INSERT INTO turns (session_id, state, kind, person_id, admin, first_number, attempts,
+            started_at) VALUES (?, 'running', ?, ?, ?, ?, 1, ?) RETURNING id""",
+        *(session_id, kind, person and person.id, int(admin), first_number, now),
+    )
+    return Turn(turn_id, session_id, "running", kind, person, admin, first_number, 1, None, now)
+
+
+async def current(tx: Tx, session_id: int) -> Turn | None:
+    """The turn that is running or parked."""
+    row = await tx.row(
+        """SELECT id, state, kind, person_id, admin, first_number, attempts, preview, started_at
+        FROM turns WHERE session_id = ? AND finished_at IS NULL""",
+        session_id,
+    )
+    if row is None:
+        return None
+    turn_id, state, kind, person_id, admin, *rest = row
+    person = await people.get(tx, person_id)
+    return Turn(turn_id, session_id, state, kind, person, bool(admin), *rest)
+
+
+async def count_attempt(tx: Tx, turn_id: int, change: int = 1) -> None:
+    await tx.execute("UPDATE turns SET attempts = attempts + ? WHERE id = ?", change, turn_id)
+
+
+async def set_preview(tx: Tx, turn_id: int, handle: str | None) -> None:
+    await tx.execute("UPDATE turns SET preview = ? WHERE id = ?", handle, turn_id)
+
+
+async def park(tx: Tx, turn: Turn, claim: Claim) -> None:
+    """Let go of a turn that waits for a person or a subagent. It costs nothing until `resume`."""
+    await claims.release(tx, claim)
+    await tx.execute("UPDATE turns SET state = 'parked', attempts = 0 WHERE id = ?", turn.id)
+    await sessions.set_state(tx, turn.session_id, "waiting")
+
+
+async def resume(tx: Tx, session_id: int) -> None:
+    """Wake the session's parked turn, if it has one."""
+    if await tx.execute(
+        """UPDATE turns SET state = 'running'
+        WHERE session_id = ? AND finished_at IS NULL AND state = 'parked'""",
+        session_id,
+    ):
+        await sessions.set_state(tx, session_id, "active")
+        tx.announce(Signal.TURN, session_id)
+
+
+async def finish(tx: Tx, turn_id: int, ending: Ending, error: str = "") -> None:
+    await tx.execute(
+        "UPDATE turns SET state = ?, error = ?, finished_at = ? WHERE id = ?",
+        *(ending, error, time.time(), turn_id),
+    )
+
+
+async def interrupt(tx: Tx, session_id: int) -> None:
+    """Cut off whichever node is running the session's turn. An open turn then starts again."""
+    await claims.withdraw(tx, CLAIM, session_id)
+    tx.announce(Signal.STOP, session_id)
+
+
+async def unattended(tx: Tx) -> list[int]:
+    """The sessions whose turns should be running."""
+    return await tx.column(
+        "SELECT session_id FROM turns WHERE finished_at IS NULL AND state = 'running'"
+    )
