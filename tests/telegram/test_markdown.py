@@ -138,7 +138,7 @@ def test_no_markup_leaves_a_name_that_would_notify(markup):
     for part in checked(markup):
         shields = [span for span in part.spans if span.kind in ("code", "pre", "text_link")]
         assert all(s.detail.startswith("http") for s in shields if s.kind == "text_link")
-        for name in re.finditer(r"(?<!\w)@name", part.text):
+        for name in re.finditer(r"(?a)(?<!\w)@name\w*", part.text):
             assert any(s.start < name.end() and name.start() < s.end for s in shields)
 
 
