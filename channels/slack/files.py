@@ -1,0 +1,97 @@
+"""Files that people upload, and files that the bot shares."""
+
+from typing import Literal
+
+import aiohttp
+from yarl import URL
+
+from channels.slack.api import Api
+from gateway.domain.channel import Document, DownloadFailed, RemoteFile, SendError, SendLater
+from gateway.domain.messages import Json
+
+MAX_REDIRECTS = 3
+TRANSFER_TIMEOUT = aiohttp.ClientTimeout(total=120, connect=10)
+_SLACK_DOMAINS = (".slack.com", ".slack-gov.com")
+
+
+def remote_file(file: Json) -> RemoteFile | None:
+    """None for a video."""
+    mime = file.get("mimetype") or ""
+    kind: Literal["image", "document", "voice"] = "document"
+    if mime.startswith("audio/") or file.get("subtype") == "slack_audio":
+        kind = "voice"
+    elif mime.startswith("video/"):
+        return None
+    elif mime.startswith("image/") and mime != "image/svg+xml":
+        kind = "image"
+    return RemoteFile(kind, file["id"], file.get("name") or "", mime, file.get("size") or 0)
+
+
+def may_see_token(url: URL, api_url: str) -> bool:
+    if not url.absolute:
+        return False
+    at_slack = url.scheme == "https" and f".{url.host}".endswith(_SLACK_DOMAINS)
+    return at_slack or url.origin() == URL(api_url).origin()
+
+
+async def download(api: Api, file: RemoteFile, max_bytes: int) -> bytes:
+    if file.size > max_bytes:
+        raise _too_large(max_bytes)
+    try:
+        # An event from a channel that is shared with another organisation has only the id.
+        found = (await api.call("files.info", file=file.reference))["file"]
+        return await _fetch(api, found, max_bytes)
+    except SendError as error:
+        raise DownloadFailed(str(error)) from None
+    except (aiohttp.ClientError, TimeoutError):
+        raise DownloadFailed("the download from Slack broke off") from None
+
+
+async def _fetch(api: Api, file: Json, max_bytes: int) -> bytes:
+    url = URL(file.get("url_private") or "")
+    for _ in range(MAX_REDIRECTS + 1):
+        if not may_see_token(url, api.url):
+            raise DownloadFailed("it is not stored in Slack; upload the file itself")
+        async with api.http.get(
+            url,
+            headers={"Authorization": f"Bearer {api.bot_token}"},
+            allow_redirects=False,
+            proxy=api.client.proxy,
+            timeout=TRANSFER_TIMEOUT,
+        ) as response:
+            if "Location" not in response.headers:
+                return await _read(response, file, max_bytes)
+            url = url.join(URL(response.headers["Location"]))
+    raise DownloadFailed("Slack kept redirecting the download")
+
+
+async def _read(response: aiohttp.ClientResponse, file: Json, max_bytes: int) -> bytes:
+    if response.status != 200:
+        raise DownloadFailed(f"Slack answered the download with HTTP {response.status}")
+    data = bytearray()
+    async for chunk in response.content.iter_any():
+        data += chunk
+        if len(data) > max_bytes:
+            raise _too_large(max_bytes)
+    # A page that someone really uploaded has the size that Slack gave for it.
+    if response.content_type == "text/html" and len(data) != file.get("size"):
+        raise DownloadFailed("Slack sent its login page instead; the app may lack files:read")
+    return bytes(data)
+
+
+def _too_large(max_bytes: int) -> DownloadFailed:
+    return DownloadFailed(f"it is over {max_bytes / 2**20:.3g} MB")
+
+
+async def upload(api: Api, document: Document) -> str:
+    """Store a file that nobody can see yet, and return its id."""
+    data = document.data or b"\n"  # Slack takes no empty file
+    slot = await api.call("files.getUploadURLExternal", filename=document.name, length=len(data))
+    try:
+        async with api.http.post(
+            slot["upload_url"], data=data, proxy=api.client.proxy, timeout=TRANSFER_TIMEOUT
+        ) as response:
+            response.raise_for_status()
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise SendLater(f"the upload to Slack failed ({type(error).__name__})") from None
+    return str(slot["file_id"])

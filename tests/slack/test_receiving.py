@@ -1,0 +1,235 @@
+import asyncio
+import json
+import logging
+import time
+
+import aiohttp
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer as Listener
+
+from channels.slack import api, intake, receiving
+from gateway.domain.keys import SessionKey
+from tests.servers.slack import APP_TOKEN, BOT_TOKEN, BOT_USER, signed
+from tests.support.waiting import until
+
+
+@pytest.fixture
+async def webhook(server, bot, host):
+    await bot.start(events=True)
+    app = web.Application()
+    app.add_routes(bot.channel.webhooks(host))
+    async with Listener(app) as listener:
+        server.events_url = str(listener.make_url("/slack"))
+        yield bot
+
+
+@pytest.fixture(params=["running", "webhook"])
+def either_way(request):
+    return request.getfixturevalue(request.param)
+
+
+async def post(server, body, headers):
+    async with (
+        aiohttp.ClientSession() as http,
+        http.post(server.events_url, data=body, headers=headers) as response,
+    ):
+        return response.status, await response.text()
+
+
+@pytest.mark.parametrize("act", ["say", "slash"])
+async def test_the_acknowledgement_follows_the_commit(server, host, either_way, act):
+    committed = []
+    server.at = lambda moment: committed.append(len(host.taken))
+    host.open.clear()
+    await getattr(server, act)("U1", "D1", "new")
+    await until(lambda: host.offers)
+    await asyncio.sleep(0.05)
+    assert server.unacked
+    host.open.set()
+    await either_way.settled()
+    assert committed == [1]
+
+
+async def test_a_full_disk_acknowledges_nothing_and_keeps_the_order(server, host, either_way):
+    host.disk_full = True
+    await server.say("U1", "D1", "first")
+    await until(lambda: host.offers > 2)
+    assert server.unacked
+    server.give_up()
+    host.disk_full = False
+    await server.say("U1", "D1", "second")
+    await either_way.settled()
+    assert host.texts() == ["first", "second"]
+
+
+async def test_a_slow_lookup_holds_up_its_own_chat_alone(server, host, bot, monkeypatch):
+    await bot.start()
+    await server.say("U2", "C1", "known")
+    await bot.settled()
+    looked_up, call = asyncio.Event(), api.Api.call
+
+    async def slow(self, method, **arguments):
+        if arguments.get("user") == "U1":
+            await looked_up.wait()
+        return await call(self, method, **arguments)
+
+    monkeypatch.setattr(api.Api, "call", slow)
+    await server.say("U1", "C1", "first")
+    await server.say("U2", "C1", "second")
+    await server.say("U2", "D2", "elsewhere")
+    await until(lambda: host.texts("D2"))
+    looked_up.set()
+    await bot.settled()
+    assert host.texts() == ["known", "elsewhere", "first", "second"]
+
+
+async def test_a_member_is_not_taken_for_a_stranger_when_the_lookup_fails(server, running):
+    server.fail("users.info", "5xx", times=2)
+    await server.say("U1", "D1", "hi")
+    assert [m.sender.labels for m in await running.settled()] == [("workspace",)]
+
+
+async def test_it_keeps_trying_and_tells_the_truth_meanwhile(server, bot, monkeypatch):
+    monkeypatch.setattr(receiving, "LONGEST_RETRY_SECONDS", 0.01)
+    server.fail("auth.test", "cut before", times=3)
+    server.fail("apps.connections.open", "invalid_auth", times=10_000)
+    bot.launch()
+    await until(lambda: len(server.called("apps.connections.open")) > 5)
+    assert not bot.channel.health().ok
+    assert "invalid_auth" in bot.channel.health().detail
+    server.recover()
+    await until(lambda: bot.channel.health().ok)
+
+
+async def test_a_silent_socket_is_noticed_and_rebuilt(server, host, bot, monkeypatch):
+    monkeypatch.setattr(receiving, "PING_SECONDS", 0.2)
+    monkeypatch.setattr(receiving, "LONGEST_RETRY_SECONDS", 0.05)
+    await bot.start()
+    await until(lambda: server.sockets)
+    server.fail("apps.connections.open", "5xx", times=10_000)
+    server.go_silent()
+    server.missed("U1", "D1", "into the void")
+    await until(lambda: not bot.channel.health().ok)
+    server.recover()
+    await until(lambda: host.texts() == ["into the void"])
+
+
+@pytest.mark.parametrize("way", ["closed", "refreshed", "refreshed, and closing hangs"])
+async def test_a_socket_that_slack_ends_is_replaced(server, host, running, way):
+    [socket] = await until(lambda: list(server.sockets))
+    if "hangs" in way:
+        server.go_silent()
+        await socket.send_json({"type": "disconnect"})
+    else:
+        await server.disconnect(refresh=way == "refreshed")
+    await until(lambda: server.connections == 2)
+    await server.say("U1", "D1", "hi")
+    await running.settled()
+    assert host.texts() == ["hi"]
+
+
+async def test_stopping_leaves_no_task_behind(server, bot):
+    await bot.start()
+    await bot.stop()
+    await until(lambda: not any("slack_sdk" in repr(task) for task in asyncio.all_tasks()))
+
+
+async def test_downtime_is_read_back_in_order_before_anything_new(server, host, bot):
+    server.page_size = 2
+    server.missed("U1", "D1", "from before the first start")
+    old_root = server.missed("U1", "C1", "an old thread")
+    await bot.start()
+    root = await server.say("U1", "C1", f"<@{BOT_USER}> root")
+    await server.say("U1", "D1", "seen")
+    await bot.settled()
+    await bot.stop()
+    for number in range(5):
+        server.missed("U1", "D1", f"d{number}")
+        server.missed("U1", "C1", f"t{number}", root)
+    server.missed("U2", "C1", f"<@{BOT_USER}> no session yet", old_root)
+    server.missed("U3", "D3", "a new chat")
+    server.fail("conversations.history", "5xx")
+    server.fail("conversations.replies", "ratelimited")
+    await server.say("U1", "D1", "live")
+    await bot.start()
+    await bot.settled()
+    assert host.texts("D1") == ["seen", "d0", "d1", "d2", "d3", "d4", "live"]
+    assert host.texts("C1") == ["root", "t0", "t1", "t2", "t3", "t4", "no session yet"]
+    assert host.texts("D3") == ["a new chat"]
+
+
+async def test_after_a_week_old_threads_are_read_and_nothing_is_doubled(server, host, bot):
+    stopped = int(time.time()) - 7 * 86_400
+    root = server.missed("U1", "C1", "root", ts=f"{stopped - 9 * 86_400}.000000")
+    last = server.missed("U1", "C1", "its id is forgotten", root, ts=f"{stopped - 5}.000000")
+    server.missed("U1", "C1", "missed", root)
+    host.saved = {"first_start": "1.0", "cursor": str(stopped)}
+    host.sessions = {SessionKey("slack", "C1", root): float(last)}
+    await bot.start()
+    await bot.settled()
+    assert host.texts() == ["missed"]
+    await until(lambda: float(host.saved["cursor"]) > stopped)
+
+
+async def test_unreadable_history_holds_the_cursor_but_not_new_messages(server, host, bot):
+    host.saved = {"first_start": "1.0", "cursor": "2.0"}
+    server.missed("U1", "D1", "missed")
+    server.fail("conversations.history", "5xx", times=10_000)
+    bot.launch()
+    await server.say("U1", "D1", "live")
+    await until(lambda: host.texts() == ["live"])
+    assert (bot.channel.health().ok, host.saved["cursor"]) == (False, "2.0")
+    server.recover()
+    await until(lambda: "missed" in host.texts() and bot.channel.health().ok)
+
+
+async def test_the_cursor_stands_still_while_disconnected(server, host, bot, monkeypatch):
+    monkeypatch.setattr(intake, "CURSOR_SECONDS", 0.01)
+    await bot.start()
+    await until(lambda: "cursor" in host.saved and server.sockets)
+    server.fail("apps.connections.open", "5xx", times=10_000)
+    await server.disconnect()
+    await until(lambda: not bot.channel.health().ok)
+    lost_at = time.time()
+    await until(lambda: len(server.called("apps.connections.open")) > 3)
+    assert float(host.saved["cursor"]) <= lost_at
+
+
+async def test_forged_and_stale_requests_are_refused(server, host, webhook):
+    event = {"type": "message", "user": "U1", "channel": "D1", "text": "hi", "ts": "1.000001"}
+    body = json.dumps({"type": "event_callback", "event": event})
+    for headers in (
+        {},
+        signed(body, secret="another"),
+        signed(body + " "),
+        signed(body, at=time.time() - 600),
+        signed(body) | {"X-Slack-Request-Timestamp": "soon"},
+    ):
+        assert (await post(server, body, headers))[0] == 401
+    assert (await post(server, "{broken", signed("{broken")))[0] == 400
+    assert not host.offers
+    for _ in range(2):
+        assert (await post(server, body, signed(body)))[0] == 200
+    assert host.texts() == ["hi"]
+
+
+async def test_slacks_challenge_is_echoed(server, webhook):
+    body = json.dumps({"type": "url_verification", "challenge": "abc"})
+    status, text = await post(server, body, signed(body))
+    assert (status, json.loads(text)) == (200, {"challenge": "abc"})
+
+
+async def test_socket_mode_opens_no_route(channel, host):
+    assert channel.webhooks(host) == []
+
+
+async def test_debug_logs_hold_no_token_and_no_text(server, bot, caplog, capsys):
+    caplog.set_level(logging.DEBUG)
+    server.fail("apps.connections.open", "cut before")
+    server.fail("users.info", "5xx")
+    await bot.start()
+    await server.say("U1", "D1", "confidential")
+    await bot.settled()
+    written = caplog.text + "".join(capsys.readouterr())
+    assert not [word for word in (BOT_TOKEN, APP_TOKEN, "confidential") if word in written]

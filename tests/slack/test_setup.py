@@ -1,0 +1,71 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from pydantic import ValidationError
+
+from channels.slack import SlackSettings
+from channels.slack.checks import SCOPES
+from gateway.domain.keys import SessionKey
+from tests.servers.slack import APP_TOKEN, BOT_TOKEN
+
+TOKENS = {"bot_token": "xoxb-1", "app_token": "xapp-1"}
+
+
+def test_the_plugin_loads_no_client_library():
+    code = "import sys, channels.slack; print({'aiohttp', 'slack_sdk'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("table", "named"),
+    [
+        ({"allow": ["@ada"]}, "@ada"),
+        ({"allow": ["u012abc"]}, "u012abc"),
+        ({"allow": [123]}, "123"),
+        ({"admins": ["C012ABC"]}, "C012ABC"),
+        ({"admins": ["workspace"]}, "workspace"),
+        ({"app_token": None}, "exactly one"),
+        ({"signing_secret": "s"}, "exactly one"),
+    ],
+)
+def test_settings_that_could_never_work_are_refused(table, named):
+    with pytest.raises(ValidationError, match=named):
+        SlackSettings(**TOKENS | table)
+
+
+def test_ids_may_be_written_as_one_string():
+    settings = SlackSettings(**TOKENS, allow="U1, C2 workspace")
+    assert settings.allow == ("U1", "C2", "workspace")
+
+
+def test_the_manifest_asks_for_exactly_the_scopes_that_are_checked():
+    manifest = (Path(__file__).parents[2] / "config/slack-manifest.yaml").read_text()
+    listed = manifest.partition("    bot:\n")[2].partition("settings:")[0]
+    assert set(re.findall(r"- (\S+)", listed)) == set(SCOPES)
+
+
+@pytest.mark.parametrize(("pacing", "seconds"), [(True, 1), (False, 0)])
+async def test_pacing_can_be_turned_off(bot, pacing, seconds):
+    assert bot.create(pacing=pacing).pace(SessionKey("slack", "D1")).in_chat == seconds
+
+
+async def test_the_check_names_each_missing_scope(server, channel):
+    assert [finding.level for finding in await channel.check()] == ["ok", "ok"]
+    server.scopes.remove("chat:write")
+    server.scopes.remove("files:read")
+    error, warning = [finding for finding in await channel.check() if finding.fix]
+    assert (error.level, warning.level) == ("error", "warning")
+    assert "chat:write" in error.text
+    assert "files:read" in warning.text
+
+
+async def test_the_check_names_swapped_tokens_without_showing_them(bot):
+    findings = await bot.create(bot_token=APP_TOKEN, app_token=BOT_TOKEN).check()
+    assert [(f.level, f.text.partition(":")[0]) for f in findings] == [
+        ("error", "slack.bot_token"),
+        ("error", "slack.app_token"),
+    ]
+    assert "stand-in" not in repr(findings)
