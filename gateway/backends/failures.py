@@ -28,8 +28,8 @@ QUOTED_CHARACTERS = 300
 _BY_WORDS: tuple[tuple[type[ModelError], str], ...] = (
     (
         CreditExhausted,
-        r"insufficient_quota|credit.balance|spend_limit|usage_limit_exceeded|billing_error"
-        r"|api usage limits",
+        r"insufficient_quota|credit_balance|spend_limit|usage_limit_exceeded|billing_error"
+        r"|credit balance is too low|api usage limits",
     ),
     (
         ContextOverflow,
@@ -88,6 +88,8 @@ def _error_in(payload: Any) -> dict[str, Any]:
 
 def _classify(status: int, error: dict[str, Any], label: str, pause: float = 0.0) -> ModelError:
     message = str(error.get("message") or "")
+    if isinstance(relayed := error.get("metadata"), dict) and relayed.get("raw"):  # OpenRouter
+        message += f": {relayed['raw']}"
     if _MARKUP.search(message):
         message, error = "a web page", {}
     # Scrub first: half of a secret would no longer be recognised.

@@ -84,12 +84,16 @@ class ResponsesBackend(StreamingBackend):
 
     async def complete(self, request: Request, on_text: TextSink) -> Reply:
         try:
-            return await super().complete(request, on_text)
+            reply = await super().complete(request, on_text)
         except ModelUnusable as error:
             if "Encrypted content is not supported" not in str(error):
                 raise
-        self._reasons = False
-        return await super().complete(request, on_text)
+            self._reasons = False
+            reply = await super().complete(request, on_text)
+        # llama.cpp calls an answer complete even when the limit ended it.
+        if reply.usage.output_tokens == self.settings.output_tokens:
+            return Reply(reply.text, usage=reply.usage, truncated=True)
+        return reply
 
     def body(self, request: Request, schema: Json | None) -> Json:
         body: Json = {

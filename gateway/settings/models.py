@@ -16,6 +16,7 @@ PLUGIN_GROUP = "chatkeep.backends"
 HTTP_APIS = ("openai", "openai-responses", "anthropic")
 BUILT_IN_APIS = (*HTTP_APIS, "local", "claude-code", "opencode")
 _OWN_FIELDS = {"model", "messages", "input", "system", "instructions", "tools", "stream"}
+_LIMIT_FIELDS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
 _SECRET_HEADER = re.compile(
     r"^[^=]*(auth|cookie|key|password|secret|token|=(env|file|credential):)", re.IGNORECASE
 )
@@ -87,6 +88,8 @@ class ModelSettings(Section):
     @field_validator("extra_body")
     @classmethod
     def _only_additions(cls, fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if limits := sorted(_LIMIT_FIELDS & fields.keys()):
+            raise ValueError(f"remove {limits[0]} here, and set the model's max_output_tokens")
         if taken := sorted(_OWN_FIELDS & fields.keys()):
             raise ValueError(f"chatkeep fills in {', '.join(taken)} itself; remove it here")
         return fields

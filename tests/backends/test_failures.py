@@ -209,3 +209,10 @@ async def test_a_key_that_cannot_be_sent_is_for_the_admin(key, words, connect):
     with pytest.raises(ModelUnusable, match=words):
         await model.ask()
     assert words in (await model.backend.check())[0].text
+
+
+async def test_an_error_relayed_by_openrouter_names_its_cause(server, connect):
+    error = {"message": "Provider returned error", "metadata": {"raw": "prompt is too long"}}
+    server.answer = lambda _: Failure(400, body=json.dumps({"error": error}))
+    with pytest.raises(ContextOverflow, match="Provider returned error: prompt is too long"):
+        await connect().ask()

@@ -10,7 +10,7 @@ from gateway.backends.registry import Backends
 from gateway.domain.backend import ModelUnavailable, ModelUnusable, Request, RequestRefused
 from gateway.settings.models import BUILT_IN_APIS, ModelSettings
 from gateway.settings.secrets import scrub
-from tests.servers.model import Answer, Failure, bag_of_words
+from tests.servers.model import Answer, Failure, ModelServer, bag_of_words
 from tests.support.backends import user
 from tests.support.waiting import until
 
@@ -212,6 +212,7 @@ def test_a_backend_is_imported_only_when_it_is_used():
         ({"api": "anthropic", "preset": "gemini"}, "a preset goes with"),
         ({"options": {"temperature": 0}}, "extra_body"),
         ({"extra_body": {"stream": False}}, "fills in stream itself"),
+        ({"extra_body": {"max_tokens": 9}}, "set the model's max_output_tokens"),
         ({"headers": {"X Title": "a"}}, "not a header name"),
         ({"timeout": 0}, "needs a deadline"),
     ],
@@ -224,3 +225,13 @@ def test_a_mistake_in_a_models_table_comes_with_its_fix(table, advice):
 async def test_only_headers_that_hold_secrets_are_blanked_out(connect):
     await connect(headers={"api-key": "an-azure-style-key", "X-Title": "Our keyboard club"}).ask()
     assert scrub("an-azure-style-key, Our keyboard club") == "[secret], Our keyboard club"
+
+
+async def test_a_proxy_is_used_for_all_but_loopback(server, connect, monkeypatch):
+    async with ModelServer() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", "")
+        await connect(base_url="http://model.invalid/v1").ask()
+        await connect().ask()
+    assert [seen.headers["Host"] for seen in proxy.requests] == ["model.invalid"]
+    assert len(server.requests) == 1
