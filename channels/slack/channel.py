@@ -1,6 +1,7 @@
 """Slack as the core sees it."""
 
 import time
+import warnings
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 import structlog
 
 from channels.slack import SlackSettings, checks, files
-from channels.slack.api import Api
+from channels.slack.api import Api, Refused
 from channels.slack.intake import Intake
 from channels.slack.markdown import split
 from channels.slack.reading import Reader, is_spoken
@@ -41,6 +42,8 @@ STATUS_SECONDS = 60.0  # Slack shows a status for two minutes
 MAX_EARLIER = 50  # the latest replies of a thread, besides its root
 
 log = structlog.get_logger()
+# Its successor, which `typing` tries next, serves only apps that are declared as agents.
+warnings.filterwarnings("ignore", "assistant.threads.setStatus is deprecated")
 
 
 class SlackChannel(Channel):
@@ -101,12 +104,11 @@ class SlackChannel(Channel):
             return
         else:
             self._status_due[key] = time.monotonic() + STATUS_SECONDS
-        await self._api.call(
-            "assistant.threads.setStatus",
-            channel_id=key.chat_id,
-            thread_ts=key.thread,
-            status=STATUS if active else "",
-        )
+        call = partial(self._api.call, channel_id=key.chat_id, thread_ts=key.thread)
+        try:
+            await call("assistant.threads.setStatus", status=STATUS if active else "")
+        except Refused:
+            await call("agents.sessions.setStatus", status="processing" if active else "active")
 
     async def download(self, file: RemoteFile, max_bytes: int) -> bytes:
         return await files.download(self._api, file, max_bytes)

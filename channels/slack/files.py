@@ -43,7 +43,7 @@ async def download(api: Api, file: RemoteFile, max_bytes: int) -> bytes:
         return await _fetch(api, found, max_bytes)
     except SendError as error:
         raise DownloadFailed(str(error)) from None
-    except (aiohttp.ClientError, TimeoutError):
+    except (aiohttp.ClientError, TimeoutError, ValueError):
         raise DownloadFailed("the download from Slack broke off") from None
 
 

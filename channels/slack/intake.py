@@ -99,9 +99,12 @@ class Intake:
                 log.warning("cannot catch up with Slack yet", reason=str(error))
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
+            rested_from = time.time()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(CURSOR_SECONDS):
                     await self._gap_opened.wait()
+            if time.time() - rested_from > OVERLAP_SECONDS:  # the machine was suspended
+                self.suspect_gap()
 
     @contextlib.asynccontextmanager
     async def _turn_of(self, chat: str) -> AsyncIterator[None]:

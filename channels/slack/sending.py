@@ -96,8 +96,9 @@ class Writer:
     async def _replace_preview(self, part: Outgoing) -> bool:
         """Safe to repeat. False if the preview was deleted or cannot be changed."""
         content = _rendered(part.body, _buttons(part)) | {"metadata": _metadata(part.id)}
+        self._streamed.pop(part.preview, None)
         try:
-            if self._streamed.pop(part.preview, None) is not None:
+            if part.preview.startswith(_STREAM):
                 await self._stop_stream(part.key, part.preview)
             await self._rewrite(part.key, part.preview, content)
         except Refused:

@@ -241,6 +241,11 @@ class Workspace:
         self.statuses[channel_id, thread_ts] = status
         return {}
 
+    def api_agents_sessions_setstatus(self, channel_id, thread_ts, status):
+        refuse_if(status not in ("active", "processing", "suspended", "closed"), "invalid_status")
+        self.statuses[channel_id, thread_ts] = status
+        return {}
+
     def api_files_info(self, file):
         refuse_if(file not in self.files, "file_not_found")
         return {"file": {key: value for key, value in self.files[file].items() if key != "data"}}

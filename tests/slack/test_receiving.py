@@ -2,6 +2,7 @@ import asyncio
 import json
 import logging
 import time
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -194,6 +195,18 @@ async def test_the_cursor_stands_still_while_disconnected(server, host, bot, mon
     lost_at = time.time()
     await until(lambda: len(server.called("apps.connections.open")) > 3)
     assert float(host.saved["cursor"]) <= lost_at
+
+
+async def test_a_machine_that_slept_reads_what_it_missed(server, host, bot, monkeypatch):
+    slept = 0
+    monkeypatch.setattr(intake, "time", SimpleNamespace(time=lambda: time.time() + slept))
+    monkeypatch.setattr(intake, "CURSOR_SECONDS", 0.01)
+    monkeypatch.setattr(intake, "OVERLAP_SECONDS", 1_000)
+    await bot.start()
+    await until(lambda: "cursor" in host.saved)
+    server.missed("U1", "D1", "while it slept")
+    slept = 3_600
+    await until(lambda: host.texts() == ["while it slept"])
 
 
 async def test_forged_and_stale_requests_are_refused(server, host, webhook):

@@ -193,3 +193,10 @@ async def test_the_status_line_is_set_once_and_cleared(server, channel, thread):
     assert server.statuses == {("C1", thread.thread): "is thinking…"}
     await channel.typing(thread, False)
     assert [c["status"] for c in server.called("assistant.threads.setStatus")][1:] == [""]
+
+
+async def test_an_agent_session_shows_the_status_where_the_line_is_refused(server, channel, thread):
+    server.fail("assistant.threads.setStatus", "method_deprecated", times=2)
+    for active, status in ((True, "processing"), (False, "active")):
+        await channel.typing(thread, active)
+        assert server.statuses == {("C1", thread.thread): status}
