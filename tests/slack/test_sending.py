@@ -19,6 +19,7 @@ from gateway.domain.keys import SessionKey
 from tests.servers.slack import BOT_TOKEN, SlackServer
 
 DIRECT = SessionKey("slack", "D1")
+pytestmark = pytest.mark.filterwarnings("ignore:assistant.threads.setStatus is deprecated")
 
 
 @pytest.fixture
