@@ -1,0 +1,129 @@
+"""One timer for all that is due: the daemon's chores, reminders, tasks and lapsed approvals."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import structlog
+
+from gateway.domain.cron import next_time
+from gateway.domain.errors import ChatkeepError
+from gateway.domain.workers import Workers
+from gateway.runtime import Runtime
+from gateway.store import claims, jobs, sessions
+from gateway.store.claims import Claim
+from gateway.store.database import Signal, Tx
+from gateway.store.jobs import Job
+
+log = structlog.get_logger()
+
+CLAIM = "job"
+LONGEST_SLEEP_SECONDS = 30.0  # timers notice neither a suspended machine nor a clock that is set
+CLOCK_CORRECTION_SECONDS = 3 * 3600.0  # as in cron: after a smaller step back, nothing runs again
+PARALLEL_JOBS = 32
+
+Action = Callable[[], Awaitable[object]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Chore:
+    schedule: str
+    action: Action
+
+
+class Scheduler:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._chores: dict[str, _Chore] = {}
+        self._stored: dict[str, tuple[str, str]] = {}  # each chore's schedule and zone
+        self._timer = Workers("schedule", self._look, 1)
+        self._running = Workers("job", self._run, PARALLEL_JOBS)
+        self._started = False
+
+    def add(self, name: str, schedule: str | None, action: Action) -> None:
+        """Run `action` on a cron schedule. Adding a name again replaces it; no schedule ends it."""
+        self._chores[name] = _Chore(schedule or "", action)
+        if self._started:
+            self._timer.wake(0)
+
+    async def start(self) -> None:
+        self._started = True
+        self._runtime.db.listen(Signal.SCHEDULE, lambda _: self._timer.wake(0))
+        self._timer.wake(0)
+
+    async def close(self) -> None:
+        await self._timer.drain(0)
+        await self._running.drain(0)
+
+    async def _look(self, _: int) -> float:
+        """Start what is due, and return the seconds until the next look."""
+        db, timezone = self._runtime.db, self._runtime.settings.timezone
+        for name, chore in list(self._chores.items()):
+            # Only a change here is written, so nodes that disagree do not keep retiming it.
+            if self._stored.get(name) != (chore.schedule, timezone):
+                await db.write(_store_chore, name, chore.schedule, timezone)
+                self._stored[name] = (chore.schedule, timezone)
+        now = time.time()
+        for job in await db.read(jobs.mistimed, now, now + CLOCK_CORRECTION_SECONDS):
+            await db.write(self._retime, job)
+        for job_id in await db.read(jobs.due, now):
+            self._running.wake_if_idle(job_id)
+        times = (await db.read(jobs.next_due, now), now + LONGEST_SLEEP_SECONDS)
+        return min(at for at in times if at) - time.time()
+
+    async def _retime(self, tx: Tx, job: Job, after: float = 0.0) -> None:
+        settings, session = self._runtime.settings, await sessions.get(tx, job.session_id)
+        timezone = settings.timezone_of(session) if session else settings.timezone
+        due_at = next_time(job.schedule, timezone, max(after, time.time()))
+        await jobs.set_time(tx, job.id, job.schedule, timezone, due_at)
+
+    async def _run(self, job_id: int) -> None:
+        if taken := await self._runtime.db.write(self._take, job_id):
+            await self._do_chore(*taken)
+
+    async def _take(self, tx: Tx, job_id: int) -> tuple[Job, Claim] | None:
+        job = await jobs.get(tx, job_id)
+        if job is None or job.due_at > time.time():
+            return None
+        if job.text not in self._chores:
+            return None
+        claim = await claims.take(tx, self._runtime.node, CLAIM, job.id)
+        if claim is None:
+            return None
+        # Its time moves on first, so that a chore which brings the process down cannot loop.
+        await self._retime(tx, job)
+        await jobs.count_run(tx, job.id)
+        return job, claim
+
+    async def _do_chore(self, job: Job, claim: Claim) -> None:
+        db, observer, cause = self._runtime.db, self._runtime.observer, f"chore {job.text}"
+        try:
+            await self._chores[job.text].action()
+            observer.resolved(cause)
+        except asyncio.CancelledError:  # The daemon is stopping, so it is still owed.
+            await db.write(jobs.set_time, job.id, job.schedule, job.timezone, job.due_at)
+            raise
+        except (ChatkeepError, OSError) as error:
+            log.warning("scheduled work failed", name=job.text, error=str(error))
+            observer.trouble(cause, f"The scheduled {job.text} failed: {error}")
+        finally:
+            await db.write(self._finish_chore, job, claim)
+
+    async def _finish_chore(self, tx: Tx, job: Job, claim: Claim) -> None:
+        await claims.release(tx, claim)
+        current = await jobs.get(tx, job.id)
+        if current and job.due_at < current.due_at <= time.time():
+            await self._retime(tx, current)  # The times that passed while it ran are skipped.
+
+
+async def _store_chore(tx: Tx, name: str, schedule: str, timezone: str) -> None:
+    job, now = await jobs.chore(tx, name), time.time()
+    if not schedule:
+        if job:
+            await jobs.remove(tx, job.id)
+    elif job is None:
+        due_at = next_time(schedule, timezone, now)
+        await jobs.add(tx, Job(0, "chore", 0, name, schedule, timezone, due_at))
+    elif (job.schedule, job.timezone) != (schedule, timezone):
+        await jobs.set_time(tx, job.id, schedule, timezone, next_time(schedule, timezone, now))
