@@ -1,0 +1,36 @@
+"""What memory's operations report."""
+
+from dataclasses import asdict, dataclass
+
+from gateway.domain.text import counted
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What the consolidation of one session did. What it committed before an error stays."""
+
+    messages: int = 0
+    entries: int = 0
+    changes: int = 0
+    error: str = ""
+
+
+@dataclass(slots=True)
+class Receipt:
+    """What an erasure removed."""
+
+    sessions: int = 0
+    messages: int = 0
+    files: int = 0
+    queue_rows: int = 0
+    summaries: int = 0
+    facts: int = 0
+    revisions: int = 0
+
+    def __str__(self) -> str:
+        return ", ".join(
+            counted(count, "summary", name)
+            if name == "summaries"
+            else counted(count, name.replace("_", " ").removesuffix("s"))
+            for name, count in asdict(self).items()
+        )
