@@ -1,0 +1,90 @@
+"""The log with all of its marks, for export and import."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.domain.messages import Json, Message
+from gateway.store import log
+from gateway.store.database import Tx, to_json
+
+PAGE = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    original: Message
+    shown: Message  # with its redaction applied
+    root: int
+    person: str
+    undone: bool
+    redaction: str | None
+
+
+async def page(tx: Tx, session_id: int, after: int, last: int) -> list[Stored]:
+    rows = await tx.rows(
+        f"""SELECT {log.COLUMNS}, m.root, p.key AS person, u.number AS undone
+        FROM messages m {log.OVERLAY}
+        LEFT JOIN people p ON p.id = m.person_id
+        LEFT JOIN undone u ON u.session_id = m.session_id AND u.number = m.number
+        WHERE m.session_id = ? AND m.number > ? AND m.number <= ? ORDER BY m.number LIMIT ?""",
+        *(session_id, after, last, PAGE),
+    )
+    found = []
+    for row in rows:
+        original, redaction = log.from_row(row, original=True), row["replacement"]
+        shown = original if redaction is None else log.from_row(row)
+        person, undone = row["person"] or "", bool(row["undone"])
+        found.append(Stored(original, shown, row["root"], person, undone, redaction))
+    return found
+
+
+async def person_id(tx: Tx, key: str, name: str) -> int:
+    """Someone new is given no role, and someone known keeps their name."""
+    await tx.execute(
+        "INSERT INTO people (key, name) VALUES (?, ?) ON CONFLICT (key) DO NOTHING", key, name
+    )
+    return int(await tx.value("SELECT id FROM people WHERE key = ?", key))
+
+
+async def mark(
+    tx: Tx, session_id: int, undone: Sequence[int], redactions: Sequence[tuple[int, str]]
+) -> None:
+    await tx.execute_many(
+        "INSERT INTO undone (session_id, number) VALUES (?, ?)", [(session_id, n) for n in undone]
+    )
+    await tx.execute_many(
+        "INSERT INTO redactions (session_id, number, replacement, created_at) VALUES (?, ?, ?, ?)",
+        [(session_id, number, text, time.time()) for number, text in redactions],
+    )
+
+
+async def has_open_turn(tx: Tx, session_id: int) -> bool:
+    sql = "SELECT 1 FROM turns WHERE session_id = ? AND finished_at IS NULL"
+    return bool(await tx.value(sql, session_id))
+
+
+async def advance(tx: Tx, session_id: int, last_number: int, last_consolidated: int) -> None:
+    await tx.execute(
+        "UPDATE sessions SET last_number = ?, last_consolidated = ? WHERE id = ?",
+        *(last_number, last_consolidated, session_id),
+    )
+
+
+async def point_at(tx: Tx, session_id: int, leaf: int) -> None:
+    """0 begins a new conversation."""
+    sql = "SELECT root FROM messages WHERE session_id = ? AND number = ?"
+    root = await tx.value(sql, session_id, leaf)
+    await tx.execute(
+        "UPDATE sessions SET leaf = ?, root = ? WHERE id = ?",
+        *(leaf if root else None, root or 0, session_id),
+    )
+
+
+async def describe(
+    tx: Tx, session_id: int, created_at: float, updated_at: float, metadata: Json
+) -> None:
+    await tx.execute(
+        "UPDATE sessions SET created_at = ?, updated_at = ?, metadata = ? WHERE id = ?",
+        *(created_at, updated_at, to_json(metadata), session_id),
+    )

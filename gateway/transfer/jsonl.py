@@ -1,0 +1,143 @@
+"""Reading sessions in JSON Lines: chatkeep's own, and nanobot's and clawft's, which are alike."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+from pydantic import BaseModel, ValidationError
+
+from gateway.domain.errors import BadInput
+from gateway.domain.keys import SessionKey
+from gateway.domain.messages import Json
+from gateway.transfer import peers
+from gateway.transfer.lines import OWN, Number, from_line, read_time
+from gateway.transfer.records import Header, Reading, Records
+
+MAX_LINE_LENGTH = 32 << 20
+HEADER_EXTRAS = "_header"  # where in a session's metadata its header's unknown fields are kept
+_UNDECODABLE = re.compile("[\udc80-\udcff]")
+
+
+class _OwnHeader(BaseModel):
+    leaf: Number | None = None
+    private: bool | None = None
+    parent: str = ""
+    belongings: Json = {}
+
+
+class _HeaderLine(BaseModel, extra="allow"):
+    key: str | None = None
+    created_at: Any = None
+    updated_at: Any = None
+    metadata: Json | None = None
+    last_consolidated: Number | None = None
+
+
+def as_text(file: IO[bytes]) -> io.TextIOWrapper:
+    """Decode any Unicode encoding and any line ending. U+2028 does not end a line."""
+    buffered = io.BufferedReader(file)  # type: ignore[type-var]
+    encoding = json.detect_encoding(buffered.peek(4)[:4])
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    return io.TextIOWrapper(buffered, encoding, errors)
+
+
+def objects(file: IO[bytes], name: str, reading: Reading) -> Iterator[tuple[str, Json]]:
+    """Each line's object, after where it is."""
+    text, count, found = as_text(file), 0, False
+    while line := text.readline(MAX_LINE_LENGTH):
+        count += 1
+        where = f"{name}:{count}"
+        if len(line) == MAX_LINE_LENGTH and not line.endswith("\n"):
+            reading.bad(where, f"the line is longer than {MAX_LINE_LENGTH:,} characters")
+            while line and not line.endswith("\n"):
+                line = text.readline(MAX_LINE_LENGTH)
+        elif content := line.strip().strip("\ufeff\x1a"):
+            try:
+                value = json.loads(content)
+            except (ValueError, RecursionError) as error:
+                if found and not line.endswith("\n"):
+                    reading.warn(f"{where}: the last line is cut off. Skipped.")
+                else:
+                    reading.bad(
+                        where, f"it is not one line of JSON ({getattr(error, 'msg', error)})"
+                    )
+                continue
+            if not content.isascii() and _UNDECODABLE.search(content):
+                reading.bad(where, "it is not UTF-8; save the file as UTF-8")
+            elif not isinstance(value, dict):
+                reading.bad(where, "it is not a JSON object; write one message to a line")
+            else:
+                found = True
+                yield where, value
+
+
+def read(file: IO[bytes], name: str, reading: Reading) -> Records:
+    """Each header begins a session, so exports can be joined end to end."""
+    header, previous = None, 0
+    for where, line in objects(file, name, reading):
+        kind = None if "role" in line else line.get("_type")
+        if kind == "metadata":
+            header, previous = _header(line, name, where, reading), 0
+            yield header
+            continue
+        if kind == "provider_state":
+            reading.warn(f"{where}: nanobot's provider state is of no use here. Skipped.")
+            continue
+        try:
+            own = header is not None and header.format == "chatkeep"
+            entry = from_line(line if own else peers.tidy(line), previous, reading.timezone)
+        except ValueError as error:
+            reading.bad(where, cause_of(error))
+            continue
+        if header is None:
+            header = _header({}, name, where, reading)
+            yield header
+        previous = entry.message.number
+        yield entry
+    if header is None:
+        reading.warn(f"{name}: there are no messages in it.")
+
+
+def cause_of(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc'])) or OWN}: {first['msg']}"
+    return str(error).rstrip(".")
+
+
+def _header(line: Json, name: str, where: str, reading: Reading) -> Header:
+    """A bad header is never skipped, since its messages would land in the wrong session."""
+    try:
+        given = _HeaderLine.model_validate(line)
+        own = _OwnHeader.model_validate(line.get(OWN, {}))
+        unknown = {k: v for k, v in (given.model_extra or {}).items() if k not in ("_type", OWN)}
+        header = Header(
+            key=reading.key or _key(given.key, OWN in line, name, reading),
+            format="chatkeep" if OWN in line else peers.format_of(line),
+            created_at=read_time(given.created_at, reading.timezone),
+            updated_at=read_time(given.updated_at, reading.timezone),
+            metadata=(given.metadata or {}) | ({HEADER_EXTRAS: unknown} if unknown else {}),
+            last_consolidated=given.last_consolidated or 0,
+            **dict(own),
+        )
+    except (ValueError, BadInput) as error:
+        raise BadInput(f"{where}: {cause_of(error)}.") from None
+    if reading.key and str(reading.key) != given.key:  # What it says of its chat no longer holds.
+        header = replace(header, private=None, parent="")
+    return header if OWN in line else peers.complete(header, line)
+
+
+def _key(given: str | None, own: bool, name: str, reading: Reading) -> SessionKey:
+    if given:
+        return SessionKey.parse(given) if own else peers.parse_key(given)
+    for guess in peers.keys_in(PurePosixPath(name).stem):
+        with suppress(BadInput):
+            key = peers.parse_key(guess)
+            reading.warn(f"{name}: it names no key, so {key} was taken from the file's name.")
+            return key
+    raise BadInput("neither a header nor the file's name gives a key. Pass --key telegram:123456")
