@@ -23,22 +23,27 @@ _CGROUP_FILES = {  # by controller: the mount, the limit, and the count of what 
 }
 
 
+class NotAModel(ModelUnusable):
+    """The file is missing, or is something else."""
+
+
 @dataclass(frozen=True, slots=True)
 class Footprint:
     weights: int
     bytes_per_token: int = 0  # unknown before the download
     trained_context: int = SMALLEST_CONTEXT
 
+    def needed(self, context: int) -> int:
+        return self.weights + WORKING_BYTES + context * self.bytes_per_token
+
     def context_within(self, free: int, wanted: int) -> int:
         """The longest context up to `wanted` that fits, or an error if no useful one does."""
         longest = min(wanted, self.trained_context)
-        fixed = self.weights + WORKING_BYTES
-        needed = fixed + min(longest, SMALLEST_CONTEXT) * self.bytes_per_token
-        if needed > free:
+        if (least := self.needed(min(longest, SMALLEST_CONTEXT))) > free:
             raise ModelUnusable(
-                f"it needs {needed / 1e9:.1f} GB of memory and {free / 1e9:.1f} GB is free"
+                f"the model needs {least / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free"
             )
-        return min(longest, (free - fixed) // max(self.bytes_per_token, 1))
+        return min(longest, (free - self.needed(0)) // max(self.bytes_per_token, 1))
 
 
 def footprint(path: Path) -> Footprint:
@@ -55,9 +60,9 @@ def footprint(path: Path) -> Footprint:
         parts = [p for p in path.parent.iterdir() if PART_SUFFIX.sub("", p.name) == stem]
         return Footprint(sum(p.stat().st_size for p in parts), per_token, shape["context_length"])
     except OSError as error:
-        raise ModelUnusable(f"cannot read {path}: {error.strerror}") from None
+        raise NotAModel(f"cannot read {path}: {error.strerror}") from None
     except (KeyError, ValueError, struct.error):
-        raise ModelUnusable(f"{path} is not a complete GGUF language model") from None
+        raise NotAModel(f"{path} is not a complete GGUF language model") from None
 
 
 def _read_header(file: BinaryIO) -> dict[str, Any]:

@@ -1,0 +1,211 @@
+"""Gets the model, keeps its server running, and fits requests to it."""
+
+import asyncio
+import json
+import os
+import secrets
+import sys
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import structlog
+from pydantic import Field
+
+from gateway.backends.children import BASIC_VARIABLES, NETWORK_VARIABLES, inherited, run_child
+from gateway.backends.local import cache, sizing
+from gateway.backends.local.launch import Launch, Ready
+from gateway.backends.local.prompts import as_plain_text, without_tools
+from gateway.backends.openai import OpenAIBackend
+from gateway.backends.options import read_options
+from gateway.domain.backend import (
+    Backend,
+    ContextOverflow,
+    ModelUnusable,
+    Reply,
+    Request,
+    TextSink,
+)
+from gateway.domain.errors import ConfigError
+from gateway.domain.findings import Finding
+from gateway.domain.text import shorten
+from gateway.settings.fields import Section
+from gateway.settings.models import ModelSettings
+from gateway.settings.secrets import Secret
+
+log = structlog.get_logger()
+
+TEMPERATURE = 0.3  # at llama.cpp's 0.8, small models often wander off the question
+MOST_THREADS = 8  # memory bandwidth is the limit beyond this
+_EXTRA_MODULES = ("xllamacpp", "huggingface_hub", "gguf")
+_REASON_LENGTH = 300
+_PYTHON = (sys.executable, "-P", "-m")  # -P: no module comes from the working directory
+
+
+class LocalOptions(Section):
+    fallback: str = Field(cache.FALLBACK_MODEL, description='a model, or "" for none')
+    threads: int | None = Field(None, ge=1, le=512, description="a number of processor cores")
+    cache_dir: Path | None = Field(None, description="a folder's path")
+
+
+@dataclass(frozen=True, slots=True)
+class _Server:
+    client: OpenAIBackend
+    tools: bool
+    context: int
+
+
+class LocalBackend(Backend):
+    def __init__(self, settings: ModelSettings, state_dir: Path) -> None:
+        self._options = read_options(LocalOptions, settings)
+        if not all(map(find_spec, _EXTRA_MODULES)):
+            raise ConfigError(
+                'api = "local" needs the extra "local". In chatkeep\'s source folder, run '
+                f'`{sys.executable} -m pip install ".[local]"`.'
+            )
+        self._settings = settings
+        self._state_dir = state_dir
+        self._model = settings.model.strip() or cache.DEFAULT_MODEL
+        chosen = self._options.cache_dir
+        self._cache = chosen.expanduser().absolute() if chosen else cache.cache_root(state_dir)
+        self._keeper: asyncio.Task[None] | None = None
+        self._server: asyncio.Future[_Server] | None = None
+
+    async def prepare(self) -> None:
+        await self._running()
+
+    async def complete(self, request: Request, on_text: TextSink) -> Reply:
+        server = await self._running()
+        fitted = as_plain_text(request if server.tools else without_tools(request))
+        reply = await server.client.complete(fitted, on_text)
+        room = server.context - reply.usage.input_tokens
+        if reply.truncated and room < server.client.settings.output_tokens:
+            raise ContextOverflow(f"The prompt leaves room for only {room} tokens of an answer.")
+        return reply
+
+    async def check(self) -> list[Finding]:
+        """Neither downloads nor loads, since a daemon may be holding the model already."""
+        path = cache.model_path(self._model, self._cache)
+        if cache.is_repository(self._model) and not path.exists():
+            text = f"{self._model} has not been downloaded."
+            if self._options.fallback:
+                text += f" If it cannot be, or will not fit, {self._options.fallback} answers."
+            return [Finding("warning", text, "Run `chatkeep chat` with access to Hugging Face.")]
+        try:
+            size = await asyncio.to_thread(sizing.footprint, path.resolve())
+        except ModelUnusable as error:
+            return [Finding("error", str(error), "Set model to a GGUF file or a repository.")]
+        found = [Finding("ok", f"{self._model} is on disk ({size.weights / 1e9:.1f} GB).")]
+        if size.trained_context < self._settings.context_tokens:
+            fix = f"Set context_tokens = {size.trained_context}."
+            found.append(Finding("warning", "Its context is shorter than context_tokens.", fix))
+        return found
+
+    async def close(self) -> None:
+        if self._keeper and self._server:
+            self._server.cancel()
+            self._keeper.cancel()
+            await asyncio.wait([self._keeper])
+            self._keeper = self._server = None
+
+    async def _running(self) -> _Server:
+        """The server belongs to a task of its own, so a caller who gives up stops no download."""
+        if not (self._keeper and self._server) or self._keeper.done():
+            self._server = asyncio.get_running_loop().create_future()
+            self._keeper = asyncio.create_task(self._keep(self._server), name="embedded model")
+        return await asyncio.shield(self._server)
+
+    async def _keep(self, server: asyncio.Future[_Server]) -> None:
+        try:
+            await self._serve(*await self._choose(), server)
+        except Exception as error:  # noqa: BLE001 - whoever waits for the server raises it
+            log.error("the embedded model did not start", error=str(error))
+            server.set_exception(error)
+            server.exception()  # it has been reported, even if nobody waits any more
+
+    async def _choose(self) -> tuple[Path, int, int]:
+        try:
+            return await self._obtain(self._model)
+        except ModelUnusable as error:
+            fallback = self._options.fallback
+            # A file that is missing or broken is a mistake to mend, not to work round.
+            mistake = isinstance(error, sizing.NotAModel) and not cache.is_repository(self._model)
+            if mistake or fallback in ("", self._model):
+                raise
+            log.warning(
+                "falling back to a smaller embedded model",
+                wanted=self._model,
+                reason=str(error),
+                using=fallback,
+            )
+            return await self._obtain(fallback)
+
+    async def _obtain(self, model: str) -> tuple[Path, int, int]:
+        """The file, the context that fits, and the memory that is then left."""
+        path = cache.model_path(model, self._cache)
+        if cache.is_repository(model):
+            if not path.exists():
+                await self._fetch(model, path)
+            if path.is_symlink():  # the parts of a split model are found by the first one's name
+                path = path.readlink()
+        size = await asyncio.to_thread(sizing.footprint, path)
+        free = sizing.free_memory()
+        context = size.context_within(free, self._settings.context_tokens)
+        return path, context, free - size.needed(context)
+
+    async def _fetch(self, model: str, path: Path) -> None:
+        log.info("fetching the embedded model", model=model)
+        terminal = os.isatty(2)
+        environment = inherited(*BASIC_VARIABLES, *NETWORK_VARIABLES, "HF_*", "TERM", "PYTHONPATH")
+        environment |= {"XDG_CACHE_HOME": str(self._cache), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        if self._settings.api_key:
+            environment["HF_TOKEN"] = self._settings.api_key.reveal()
+        command = [*_PYTHON, f"{__package__}.fetch", model, str(path)]
+        async with run_child(command, environment, show_errors=terminal) as child:
+            said = (await child.output.read()).decode(errors="replace")
+            status, _ = await child.ended()
+        if status:
+            reason = shorten(said, _REASON_LENGTH) or f"the download ended with status {status}"
+            raise ModelUnusable(f"{model} was not fetched: {reason}")
+
+    async def _serve(
+        self, path: Path, context: int, spare: int, server: asyncio.Future[_Server]
+    ) -> None:
+        threads = self._options.threads or min(_cores(), MOST_THREADS)
+        launch = Launch(str(path), secrets.token_urlsafe(), context, threads, spare)
+        environment = inherited(*BASIC_VARIABLES, "PYTHONPATH", "*_VISIBLE_DEVICES")
+        command, given = [*_PYTHON, f"{__package__}.serve"], json.dumps(asdict(launch)).encode()
+        async with run_child(command, environment, given) as child:
+            if not (line := await child.output.readline()):
+                status, errors = await child.ended()
+                reason = shorten(errors.partition("Traceback")[0] or errors, _REASON_LENGTH)
+                raise ModelUnusable(f"llama.cpp cannot load {path} (status {status}): {reason}")
+            ready = Ready(**json.loads(line))
+            client = self._client(launch, ready)
+            try:
+                log.info("the embedded model is ready", file=path.name, context_tokens=context)
+                server.set_result(_Server(client, ready.tools, context))
+                status, _ = await child.ended()
+                log.warning("the embedded model died; the next call restarts it", status=status)
+            finally:
+                await client.close()
+
+    def _client(self, launch: Launch, ready: Ready) -> OpenAIBackend:
+        settings = self._settings
+        changes = {
+            "model": "local",
+            "base_url": f"{ready.url}/v1",
+            "api_key": Secret(launch.key),
+            # llama.cpp hangs up after a stream without saying so, which would fail the next call.
+            "headers": {"Connection": Secret("close")},
+            "context_tokens": launch.context,
+            "structured_output": settings.structured_output is not False,
+            "extra_body": {"temperature": TEMPERATURE} | settings.extra_body,
+            # A processor can be silent for minutes over a long prompt, or another chat's.
+            "idle_timeout": settings.timeout,
+        }
+        return OpenAIBackend(settings.model_copy(update=changes), self._state_dir)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
