@@ -6,10 +6,11 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, ClassVar
@@ -131,7 +132,7 @@ class AgentBackend(Backend):
         try:
             if request.workspace:
                 return await self._converse(request, request.workspace, on_text)
-            with _temporary_folder(self._state_dir) as folder:
+            with self._temporary_folder(self._state_dir) as folder:
                 return replace(await self._run(request, folder, "", on_text), resume="")
         except TimeoutError:
             silence = f"{self.program} said nothing for {self._settings.idle_timeout:g} s."
@@ -174,7 +175,7 @@ class AgentBackend(Backend):
         if seen and not session:
             text = "\n".join((_HISTORY_HEADING, *map(_line, seen), "", _NEWS_HEADING, "", text))
         images = [image for message in news for image in message.images]
-        with _temporary_folder(home) as scratch:
+        with self._temporary_folder(home) as scratch:
             call = Call(scratch / "system.txt", storable(text), images, session, home, scratch)
             call.system_file.write_text(storable(request.system), encoding="utf-8")
             invocation = self._invocation(call)
@@ -213,6 +214,17 @@ class AgentBackend(Backend):
             resume=progress.session if self.session_id.fullmatch(progress.session) else "",
         )
 
+    @contextmanager
+    def _temporary_folder(self, parent: Path) -> Iterator[Path]:
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        prefix = f"{self.program}-call-"
+        for leftover in parent.glob(f"{prefix}*"):  # from a daemon that was killed
+            with suppress(OSError):
+                if time.time() - leftover.stat().st_mtime > self._settings.timeout:
+                    shutil.rmtree(leftover)
+        with tempfile.TemporaryDirectory("", prefix, parent, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+
     def _executable(self) -> str:
         name = os.path.expanduser(self._options.command or self.program)
         if found := shutil.which(name):
@@ -235,10 +247,3 @@ def _line(message: PromptMessage) -> str:
     if message.tool_calls:
         shown["called"] = [f"{call.name} {call.arguments}" for call in message.tool_calls]
     return json.dumps(shown, ensure_ascii=False)
-
-
-@contextmanager
-def _temporary_folder(parent: Path) -> Iterator[Path]:
-    parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="call-", dir=parent, ignore_cleanup_errors=True) as at:
-        yield Path(at)

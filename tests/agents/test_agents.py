@@ -232,6 +232,9 @@ async def test_nothing_outlives_a_killed_daemon(tmp_path):
 async def test_a_check_asks_the_agent_and_leaves_nothing_behind(agent):
     agent.plays("first", "unconfigured")
     backend = backend_for(agent)
+    after_a_kill = agent.folder.parent / "state" / f"{backend.program}-call-old"
+    after_a_kill.mkdir(parents=True)
+    os.utime(after_a_kill, (0, 0))
     [good], [bad] = await backend.check(), await backend.check()
     assert (good.level, bad.level) == ("ok", "error")
     assert "api_key" in bad.text or "some/model" in bad.text

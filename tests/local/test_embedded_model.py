@@ -74,7 +74,7 @@ def server_pid():
 
 
 async def test_the_fallback_model_chats_despite_tools_and_obeys_a_schema(make, gguf_path):  # noqa: F811
-    model = make(gguf_path, max_output_tokens=16, context_tokens=512, extra_body={"temperature": 0})
+    model = make(gguf_path, max_output_tokens=40, context_tokens=512, extra_body={"temperature": 0})
     messages = [
         PromptMessage("user", "Where do I live?"),
         PromptMessage("assistant", "", tool_calls=(ToolCall("1", "search", "{}"),)),
