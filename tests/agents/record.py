@@ -80,7 +80,8 @@ class Recorder:
 
     async def conversation(self):
         server, private = self.server, self.folder / "private.txt"
-        private.write_text("quince")
+        for path in (private, self.folder / "CLAUDE.md", self.folder / "AGENTS.md"):
+            path.write_text("quince")
         server.answer = lambda _: Answer("Hello there, Ada.", input_tokens=100, cached_tokens=40)
         first = await self.ask("first", f"/help --version @{private}")
         seen = server.requests[-1]
@@ -108,6 +109,7 @@ class Recorder:
         assert not made.exists()
         self.runs("touch made")
         reply = await self.ask("tool", tools=[self.shell])
+        assert "-call-" not in self.server.requests[-1].text  # it would spoil the cached prefix
         assert made.exists() and reply.text == "Let me look.\n\nDone."
 
         self.runs("echo $$ > pid.new; mv pid.new pid; exec sleep 600")
