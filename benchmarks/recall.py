@@ -1,0 +1,160 @@
+"""How much search finds, and how fast.
+
+    python benchmarks/recall.py quality FOLDER [--only 6 8]
+    python benchmarks/recall.py speed [--messages 100000]
+
+FOLDER holds pairs of files: NAME.jsonl, a session as `chatkeep sessions export` writes it, and
+NAME.questions.json, a list of {"question": "…", "evidence": [message numbers]}.
+"""
+
+import argparse
+import asyncio
+import itertools
+import json
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime
+from pathlib import Path
+
+from gateway.backends.registry import Backends
+from gateway.domain.keys import SessionKey
+from gateway.domain.messages import Message
+from gateway.domain.observer import Observer
+from gateway.domain.sessions import Session
+from gateway.memory.recall import Recall
+from gateway.runtime import Runtime
+from gateway.settings.root import Config, Settings
+from gateway.store import claims, log, sessions
+from gateway.store.database import Database
+from gateway.store.opening import open_database
+
+TOP = 10
+BATCH = 500
+VOCABULARY = 30_000
+QUERIES = 200
+
+
+@asynccontextmanager
+async def scratch(options: argparse.Namespace) -> AsyncIterator[tuple[Database, Recall]]:
+    with tempfile.TemporaryDirectory() as folder:
+        tables = {"state_dir": folder, "store": {"url": options.store}}
+        if options.embeddings:
+            url, model = options.embeddings
+            tables["models"] = {"embedder": {"api": "openai", "base_url": url, "model": model}}
+            tables["recall"] = {"embeddings": "embedder"}
+        settings = Settings.model_validate(tables)
+        backends = Backends(settings.models, settings.state_dir)
+        async with open_database(settings) as db:
+            if await db.read(sessions.page):
+                raise SystemExit("--store must name an empty database.")
+            await db.write(claims.join, "benchmark")
+            yield db, Recall(Runtime(Config(settings), db, backends, Observer(), "benchmark"))
+        await backends.close()
+
+
+async def load(db: Database, name: str, messages: Sequence[Message]) -> Session:
+    key = SessionKey("benchmark", name)
+    session = await db.write(sessions.ensure, key)
+    for at in range(0, len(messages), BATCH):
+        await db.write(log.append, session.id, messages[at : at + BATCH])
+    return await db.read(sessions.require, key)
+
+
+def read_messages(path: Path) -> list[Message]:
+    with path.open(encoding="utf-8-sig") as file:
+        rows = [row for line in file if line.strip() and "role" in (row := json.loads(line))]
+    return [
+        Message(
+            row["role"],
+            row["content"] or "",
+            datetime.fromisoformat(row["timestamp"]).timestamp() if "timestamp" in row else 0,
+            row.get("sender", ""),
+        )
+        for row in rows
+    ]
+
+
+async def quality(db: Database, recall: Recall, options: argparse.Namespace) -> None:
+    paths = [
+        p
+        for p in sorted(options.folder.glob("*.jsonl"))
+        if p.stem in options.only or not options.only
+    ]
+    if not paths:
+        raise SystemExit(f"There is no such .jsonl file in {options.folder}.")
+    everything = []
+    for path in paths:
+        session = await load(db, path.stem, read_messages(path))
+        await recall.embed()
+        shares = []
+        for item in json.loads(path.with_suffix(".questions.json").read_bytes()):
+            found = {hit.number for hit in await recall.search(session, item["question"], TOP)}
+            shares.append(len(found.intersection(item["evidence"])) / len(item["evidence"]))
+        print(f"{path.stem:>12}  {statistics.mean(shares):.1%} of {len(shares)} questions")
+        everything += shares
+    print(
+        f"{f'recall@{TOP}':>12}  {statistics.mean(everything):.1%} of {len(everything)} questions"
+    )
+
+
+async def speed(db: Database, recall: Recall, options: argparse.Namespace) -> None:
+    chance = random.Random(1)
+    words = [f"w{rank}" for rank in range(VOCABULARY)]
+    zipf = list(itertools.accumulate(1 / rank for rank in range(1, VOCABULARY + 1)))
+
+    def prose(length: int) -> str:
+        return " ".join(chance.choices(words, cum_weights=zipf, k=length))
+
+    def chat(size: int) -> list[Message]:
+        start = time.time() - 60 * size
+        roles = ("user", "assistant")
+        return [Message(roles[n % 2], prose(20), start + 60 * n) for n in range(size)]
+
+    async def measure(
+        label: str, run: Callable[[str], Awaitable[object]], texts: list[str]
+    ) -> None:
+        times = []
+        for text in texts:
+            began = time.perf_counter()
+            await run(text)
+            times.append(1000 * (time.perf_counter() - began))
+        median, slow = statistics.median(times), statistics.quantiles(times, n=20)[-1]
+        print(f"{label:<40} median {median:5.1f} ms, 95th percentile {slow:5.1f} ms")
+
+    mixed = [prose(6) for _ in range(QUERIES)]
+    common = [" ".join(chance.sample(words[:20], 6)) for _ in range(QUERIES)]
+    small = await load(db, "small", chat(1000))
+    await measure("1,000 messages, alone", lambda text: recall.search(small, text), mixed)
+    large = await load(db, "large", chat(options.messages))
+    await recall.embed()
+    await measure("1,000 messages, beside the large chat", lambda t: recall.search(small, t), mixed)
+    size, start = f"{options.messages:,} messages", large.last_number - 100
+    await measure(f"{size}, mixed words", lambda text: recall.search(large, text), mixed)
+    await measure(f"{size}, the commonest words", lambda text: recall.search(large, text), common)
+    await measure(f"{size}, for a turn", lambda t: recall.for_turn(large, t, start, 600), mixed)
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--store", metavar="URL", help="an empty PostgreSQL database")
+    parser.add_argument("--embeddings", nargs=2, metavar=("BASE_URL", "MODEL"))
+    commands = parser.add_subparsers(required=True)
+    on_data, on_generated = commands.add_parser("quality"), commands.add_parser("speed")
+    on_data.add_argument("folder", type=Path)
+    on_data.add_argument("--only", nargs="+", default=[], metavar="NAME")
+    on_data.set_defaults(run=quality)
+    on_generated.add_argument("--messages", type=int, default=100_000)
+    on_generated.set_defaults(run=speed)
+    options = parser.parse_args()
+    async with scratch(options) as (db, recall):
+        await options.run(db, recall, options)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

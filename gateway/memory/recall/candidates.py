@@ -1,0 +1,106 @@
+"""The first step of a search: which entries hold which terms, and how much each term tells."""
+
+import heapq
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from gateway.memory.recall.dates import DAY, Period
+from gateway.memory.recall.query import Query
+from gateway.store import postings, search
+from gateway.store.database import Tx
+
+MAX_POSTINGS = 1000  # read for one term; a term that has this many is common
+MAX_FULL_MATCHES = 50
+AFTERMATH = 8 * DAY  # people tell of a day for about a week after it
+PERIOD_WEIGHT = 2.0
+
+# What makes a hit strong enough to be added to a turn unasked.
+RARE_COUNT = 4
+DISTINCTIVE_SHARE = 0.03
+SMALLEST_SIZE = 200  # a younger chat says too little about which words are common
+STRONG_COVERAGE = 0.5
+CHANCE = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class Candidates:
+    size: int
+    holders: dict[str, set[int]]  # by term; of a common term, only some
+    dated: list[int]  # entries from the period that the query names
+
+    def weights(self) -> dict[str, float]:
+        """BM25's inverse document frequency, within this chat alone."""
+        counts = {term: self._count(term) for term, ids in self.holders.items() if ids}
+        size = max([self.size, *counts.values()])
+        return {t: math.log(1 + (size - n + 0.5) / (n + 0.5)) for t, n in counts.items()}
+
+    def best(self, limit: int) -> list[int]:
+        scores: defaultdict[int, float] = defaultdict(
+            float, dict.fromkeys(self.dated, PERIOD_WEIGHT)
+        )
+        for term, weight in self.weights().items():
+            for entry in self.holders[term]:
+                scores[entry] += weight
+        return [entry for _, entry in heapq.nlargest(limit, zip(scores.values(), scores))]
+
+    def strong(self, limit: int) -> list[int]:
+        """Entries that hold most of what the query says, or too much of it for chance."""
+        size = max(self.size, SMALLEST_SIZE)
+        counts = {term: max(self._count(term), 1) for term in self.holders}
+        surprise = {term: max(math.log(size / count), 0) for term, count in counts.items()}
+        distinctive = -math.log(DISTINCTIVE_SHARE)
+        # Each distinctive term is one whole part of the query, and a commoner term less.
+        parts = sum(min(one / distinctive, 1) for one in surprise.values())
+        held: defaultdict[int, list[str]] = defaultdict(list)
+        for term, ids in self.holders.items():
+            if surprise[term] >= distinctive and len(ids) < MAX_POSTINGS:
+                for entry in ids:
+                    held[entry].append(term)
+
+        def is_strong(terms: list[str]) -> bool:
+            if len(terms) == 1:
+                return parts <= (2 if counts[terms[0]] <= RARE_COUNT else 1.5)
+            expected = size * math.comb(len(counts), len(terms))
+            expected *= math.exp(-sum(surprise[term] for term in terms))
+            return len(terms) >= STRONG_COVERAGE * parts or expected < CHANCE
+
+        found = [(len(terms), entry) for entry, terms in held.items() if is_strong(terms)]
+        return [entry for _, entry in heapq.nlargest(limit, found)]
+
+    def _count(self, term: str) -> float:
+        count = len(self.holders[term])
+        # Counting a common term would be unbounded work, so take the middle of what it can be.
+        return count if count < MAX_POSTINGS else math.sqrt(count * max(self.size, count))
+
+
+async def by_terms(tx: Tx, reach: postings.Reach, query: Query) -> Candidates:
+    holders = {
+        term: set(await postings.matching(tx, reach, [[term]], MAX_POSTINGS))
+        for term in query.terms
+    }
+    return Candidates(reach.size, holders, [])
+
+
+async def gather(tx: Tx, reach: postings.Reach, query: Query) -> Candidates:
+    """Also look for what the newest postings of common terms miss, and for the named period."""
+    holders = (await by_terms(tx, reach, query)).holders
+    present = [term for term, ids in holders.items() if ids]
+    common = [term for term in present if len(holders[term]) >= MAX_POSTINGS]
+    for together in {tuple(common), tuple(present)} if common else ():
+        if len(together) > 1:
+            ids = await postings.matching(tx, reach, [[t] for t in together], MAX_FULL_MATCHES)
+            for term in together:
+                holders[term].update(ids)
+    dated = []
+    if query.periods:
+        dates = [term for period in query.periods for term in _date_terms(period)]
+        dated = await postings.matching(tx, reach, [dates], MAX_POSTINGS)
+    return Candidates(reach.size, holders, dated)
+
+
+def _date_terms(period: Period) -> set[str]:
+    """Days for a short period, and months for a long one."""
+    long = period.end - period.start > 15 * DAY
+    end = int(period.end if long else period.end + AFTERMATH)
+    return {search.date_terms(at)[long] for at in (*range(int(period.start), end, DAY), end - 1)}

@@ -1,0 +1,56 @@
+-- Each term is indexed behind its scope (c12xgarden), so no chat reads another's postings.
+CREATE FUNCTION search_tokens(scope TEXT, terms TEXT) RETURNS tsvector
+LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE COST 10000 AS $$
+    SELECT array_to_tsvector(
+        string_to_array(scope || 'x' || replace(terms, ' ', ' ' || scope || 'x'), ' '))
+$$;
+
+-- Every search reads the whole pending list, so it is kept short (the unit is kB).
+CREATE INDEX search_index ON search_entries USING gin (search_tokens(scope, terms))
+    WITH (gin_pending_list_limit = 64);
+
+-- The planner's samples would keep words after their erasure.
+ALTER INDEX search_index ALTER COLUMN 1 SET STATISTICS 0;
+ALTER TABLE search_entries ALTER terms SET STATISTICS 0, ALTER speaker SET STATISTICS 0;
+ALTER TABLE search_vectors ALTER signs SET STATISTICS 0, ALTER vector SET STATISTICS 0;
+
+CREATE FUNCTION search_follow() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    CASE TG_TABLE_NAME
+    WHEN 'search_entries' THEN
+        DELETE FROM search_vectors WHERE entry_id = NEW.id;
+    WHEN 'redactions' THEN
+        UPDATE search_entries SET terms = NULL
+        WHERE session_id = NEW.session_id AND number = NEW.number;
+    WHEN 'undone' THEN
+        DELETE FROM search_entries WHERE session_id = NEW.session_id AND number = NEW.number;
+    WHEN 'facts' THEN
+        DELETE FROM search_entries WHERE fact_id = NEW.id;
+        INSERT INTO search_entries (scope, fact_id, at)
+        SELECT 'm' || NEW.memory_id, NEW.id, NEW.created_at
+        WHERE NEW.state IN ('current', 'archived');
+    WHEN 'summaries' THEN
+        IF TG_OP = 'UPDATE' THEN
+            UPDATE search_entries SET terms = NULL WHERE summary_id = NEW.id;
+        ELSE
+            INSERT INTO search_entries (scope, session_id, summary_id, at)
+            SELECT 'c' || chat_id, id, NEW.id, NEW.ended_at
+            FROM sessions WHERE id = NEW.session_id AND parent_id IS NULL;
+        END IF;
+    END CASE;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER search_entry_outdated AFTER UPDATE OF terms ON search_entries
+    FOR EACH ROW EXECUTE FUNCTION search_follow();
+CREATE TRIGGER search_message_redacted AFTER INSERT OR UPDATE ON redactions
+    FOR EACH ROW EXECUTE FUNCTION search_follow();
+CREATE TRIGGER search_message_undone AFTER INSERT ON undone
+    FOR EACH ROW EXECUTE FUNCTION search_follow();
+CREATE TRIGGER search_fact_added AFTER INSERT ON facts
+    FOR EACH ROW EXECUTE FUNCTION search_follow();
+CREATE TRIGGER search_fact_changed AFTER UPDATE ON facts FOR EACH ROW
+    WHEN ((OLD.memory_id, OLD.text, OLD.state) <> (NEW.memory_id, NEW.text, NEW.state))
+    EXECUTE FUNCTION search_follow();
+CREATE TRIGGER search_summary_written AFTER INSERT OR UPDATE OF text ON summaries
+    FOR EACH ROW EXECUTE FUNCTION search_follow();
