@@ -11,10 +11,12 @@ from gateway.domain.cron import next_time
 from gateway.domain.errors import ChatkeepError
 from gateway.domain.workers import Workers
 from gateway.runtime import Runtime
-from gateway.store import claims, jobs, sessions
+from gateway.schedule.firing import fire
+from gateway.store import claims, jobs, people, sessions, tool_runs
 from gateway.store.claims import Claim
 from gateway.store.database import Signal, Tx
 from gateway.store.jobs import Job
+from gateway.tools import approvals
 
 log = structlog.get_logger()
 
@@ -65,17 +67,25 @@ class Scheduler:
                 await db.write(_store_chore, name, chore.schedule, timezone)
                 self._stored[name] = (chore.schedule, timezone)
         now = time.time()
-        for job in await db.read(jobs.mistimed, now, now + CLOCK_CORRECTION_SECONDS):
-            await db.write(self._retime, job)
+        for job_id in await db.read(jobs.mistimed, now, now + CLOCK_CORRECTION_SECONDS):
+            await db.write(self._retime, job_id)
         for job_id in await db.read(jobs.due, now):
             self._running.wake_if_idle(job_id)
-        times = (await db.read(jobs.next_due, now), now + LONGEST_SLEEP_SECONDS)
+        expiry = await db.read(tool_runs.next_expiry)
+        if expiry and expiry <= now:
+            await db.write(approvals.expire)
+        times = (await db.read(jobs.next_due, now), expiry, now + LONGEST_SLEEP_SECONDS)
         return min(at for at in times if at) - time.time()
 
-    async def _retime(self, tx: Tx, job: Job, after: float = 0.0) -> None:
-        settings, session = self._runtime.settings, await sessions.get(tx, job.session_id)
-        timezone = settings.timezone_of(session) if session else settings.timezone
-        due_at = next_time(job.schedule, timezone, max(after, time.time()))
+    async def _retime(self, tx: Tx, job_id: int) -> None:
+        """Make a job due at its next time from now, however many have been missed."""
+        if (job := await jobs.get(tx, job_id)) is None:
+            return
+        settings = self._runtime.settings
+        timezone = settings.timezone
+        if session := await sessions.get(tx, job.session_id):
+            timezone = settings.timezone_of(session, await people.get(tx, job.person_id))
+        due_at = next_time(job.schedule, timezone, time.time())
         await jobs.set_time(tx, job.id, job.schedule, timezone, due_at)
 
     async def _run(self, job_id: int) -> None:
@@ -83,8 +93,13 @@ class Scheduler:
             await self._do_chore(*taken)
 
     async def _take(self, tx: Tx, job_id: int) -> tuple[Job, Claim] | None:
+        """Fire a chat's job, all in this transaction, or claim a chore and return it."""
         job = await jobs.get(tx, job_id)
         if job is None or job.due_at > time.time():
+            return None
+        if job.kind != "chore":
+            await fire(tx, job, self._runtime.settings)
+            await (self._retime(tx, job.id) if job.schedule else jobs.remove(tx, job.id))
             return None
         if job.text not in self._chores:
             return None
@@ -92,7 +107,7 @@ class Scheduler:
         if claim is None:
             return None
         # Its time moves on first, so that a chore which brings the process down cannot loop.
-        await self._retime(tx, job)
+        await self._retime(tx, job.id)
         await jobs.count_run(tx, job.id)
         return job, claim
 
@@ -114,7 +129,7 @@ class Scheduler:
         await claims.release(tx, claim)
         current = await jobs.get(tx, job.id)
         if current and job.due_at < current.due_at <= time.time():
-            await self._retime(tx, current)  # The times that passed while it ran are skipped.
+            await self._retime(tx, job.id)  # The times that passed while it ran are skipped.
 
 
 async def _store_chore(tx: Tx, name: str, schedule: str, timezone: str) -> None:

@@ -85,15 +85,15 @@ async def next_due(tx: Tx, now: float) -> float | None:
     return due_at
 
 
-async def mistimed(tx: Tx, now: float, future: float) -> list[Job]:
+async def mistimed(tx: Tx, now: float, future: float) -> list[int]:
     """Waiting jobs that recur, and were timed after `future` or in a zone that the chat left."""
-    rows = await tx.rows(
-        _SELECT
-        + """WHERE j.schedule != '' AND j.due_at > ?
+    return await tx.column(
+        """SELECT j.id FROM jobs j
+        LEFT JOIN sessions s ON s.id = j.session_id LEFT JOIN chats c ON c.id = s.chat_id
+        WHERE j.schedule != '' AND j.due_at > ?
         AND (j.timed_at > ? OR (c.timezone != '' AND c.timezone != j.timezone))""",
         *(now, future),
     )
-    return [_job(row) for row in rows]
 
 
 async def set_time(tx: Tx, job_id: int, schedule: str, timezone: str, due_at: float) -> None:

@@ -1,27 +1,30 @@
 """Tools, as a turn sees them."""
 
+import asyncio
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 from gateway.domain.backend import ToolSpec
+from gateway.domain.errors import ConfigError
 from gateway.domain.messages import Message, ToolCall
 from gateway.domain.sessions import Ending, Session, Turn
 from gateway.memory.recall import Recall
 from gateway.memory.service import Memory
 from gateway.runtime import Runtime
-from gateway.settings.profiles import Profile
-from gateway.store.claims import Claim
+from gateway.settings.tools import McpSettings
+from gateway.store import plans
 from gateway.store.database import Tx
+from gateway.tools import permissions, planning, remembering, reminders, subagents
+from gateway.tools.base import Scope, Tool
+from gateway.tools.execution import Execution
+from gateway.tools.mcp_server import McpServer
+from gateway.tools.permissions import Standing
 
+__all__ = ["Offer", "Scope", "Toolbox"]
 
-@dataclass(frozen=True, slots=True)
-class Scope:
-    """The turn on whose behalf a tool runs."""
-
-    session: Session
-    turn: Turn
-    claim: Claim  # every write checks it
-    profile: Profile
+FIRST_LISTING_SECONDS = 15.0  # how long a turn waits for a server whose tools were never seen
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,15 +36,78 @@ class Offer:
 class Toolbox:
     def __init__(self, runtime: Runtime, memory: Memory, recall: Recall) -> None:
         self._runtime = runtime
+        built_in = [*remembering.tools(runtime, memory, recall), reminders.tool(runtime.config)]
+        built_in += [planning.TODOS, planning.PLAN, subagents.DELEGATE]
+        self._built_in = {tool.spec.name: tool for tool in built_in}
+        self._configured: dict[str, McpSettings] = {}
+        self._servers: dict[str, McpServer] = {}
+        self._closing: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
         """Start the MCP servers, without waiting for them."""
+        if self._runtime.settings.mcp and not find_spec("mcp"):
+            raise ConfigError("mcp: the MCP SDK is not installed. Install chatkeep[mcp].")
+        self._follow_settings()
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        await asyncio.gather(*self._closing, *(one.close() for one in self._servers.values()))
+
+    def _follow_settings(self) -> None:
+        """After a reload, restart only the servers whose settings changed."""
+        wanted = self._runtime.settings.mcp
+        if wanted is self._configured:
+            return
+        self._configured = wanted
+        for name, server in list(self._servers.items()):
+            if wanted.get(name) != server.settings:
+                task = asyncio.create_task(self._servers.pop(name).close())
+                self._closing.add(task)
+                task.add_done_callback(self._closing.discard)
+        self._servers = {
+            name: self._servers.get(name) or McpServer(self._runtime, name, wanted[name])
+            for name in sorted(wanted)
+        }
+
+    async def catalog(self) -> dict[str, Tool]:
+        """Every tool there is, whoever may use it, always in the same order."""
+        self._follow_settings()
+        tools = dict(self._built_in)
+        for server in self._servers.values():
+            if not server.known.is_set():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(server.known.wait(), FIRST_LISTING_SECONDS)
+                server.known.set()  # Later turns do without it until it is up.
+            tools |= server.tools
+        return tools
 
     async def offer(self, scope: Scope) -> Offer:
         """What the next model call is offered. Any change in it costs the cached prefix."""
-        return Offer()
+        session, settings = scope.session, scope.profile.tools
+        # A group has one prompt, whichever role speaks. `run` holds each speaker to their own.
+        roles = (scope.turn.admin,) if session.private or session.parent_id else (False, True)
+
+        def usable(tool: Tool, standing: Standing) -> bool:
+            return any(permissions.rule_for(tool, settings, r, standing) != "deny" for r in roles)
+
+        standing = Standing([session])
+        if session.parent_id or usable(planning.PLAN, standing):
+            standing = await self._standing(scope)
+        tools = [tool for tool in (await self.catalog()).values() if usable(tool, standing)]
+        notes = [
+            subagents.instructions_for(standing.briefs[0], settings) if standing.briefs else "",
+            planning.DRAFTING if standing.planning and not standing.briefs else "",
+            subagents.describe_types(settings) if subagents.DELEGATE in tools else "",
+        ]
+        return Offer(tuple(tool.spec for tool in tools), "\n\n".join(filter(None, notes)))
+
+    async def _standing(self, scope: Scope) -> Standing:
+        db, session = self._runtime.db, scope.session
+        standing = await db.read(permissions.standing_of, session.id)
+        plan = None if session.parent_id else standing.plan
+        if plan and plan.state == "approved" and planning.carries_out(scope.turn, plan):
+            await db.write(plans.move, plan, "executing")
+            return await db.read(permissions.standing_of, session.id)
+        return standing
 
     async def run(
         self, scope: Scope, number: int, calls: Sequence[ToolCall]
@@ -50,9 +116,16 @@ class Toolbox:
 
         After a crash, or when a parked turn is resumed, this is called again with the same calls.
         """
-        return [Message("tool", "No such tool.", tool_call_id=c.id, failed=True) for c in calls]
+        tools = await self.catalog()
+        return await Execution(self._runtime.db, tools, scope, number, calls).results()
 
     async def turn_ended(
         self, tx: Tx, session: Session, turn: Turn, ending: Ending, text: str
     ) -> None:
         """Called in the transaction that ends a turn. A subagent's `text` is sent nowhere else."""
+        if ending != "answered":
+            await subagents.drop_calls(tx, session.id)
+        if session.parent_id:
+            await subagents.report(tx, session, turn, ending, text)
+        else:
+            await planning.settle(tx, turn, ending)

@@ -1,9 +1,127 @@
-"""Chat commands for tools."""
+"""Chat commands for tools, approvals and reminders."""
 
-from gateway.conversation.commands.base import Command
-from gateway.tools.toolbox import Toolbox
+import re
+from collections.abc import Iterable
+from functools import partial
+
+from gateway.conversation.commands import planning
+from gateway.conversation.commands.base import Answer, Call, Command, Effect
+from gateway.domain.channel import Button
+from gateway.domain.errors import BadInput, NotFound
+from gateway.domain.text import shorten
 from gateway.runtime import Runtime
+from gateway.store import children, jobs, sessions, tool_runs
+from gateway.store.database import Tx
+from gateway.store.tool_runs import Run
+from gateway.tools import approvals, permissions, reminders
+from gateway.tools.base import Tool
+from gateway.tools.toolbox import Toolbox
+
+SHOWN = 10  # calls and subagents in /tools
+MOST_SESSION_RULES = 50
+MOST_BUTTONS = 4
+_PATTERN = re.compile(r"[\w*?-]{1,64}", re.ASCII)
+_TOOLS_USAGE = (
+    "Write `/tools`, `/tools NUMBER` for one call, `/tools ask PATTERN`, `/tools deny PATTERN` "
+    "or `/tools reset`."
+)
 
 
 def commands(runtime: Runtime, tools: Toolbox) -> list[Command]:
-    return []
+    return [
+        Command("tools", "Show the tools and their latest uses", partial(_tools, runtime, tools)),
+        Command("approve", "Let a tool call run", partial(_decide, approved=True)),
+        Command("deny", "Refuse a tool call", partial(_decide, approved=False)),
+        *planning.commands(runtime),
+        Command("reminders", "List or cancel reminders", partial(_reminders, runtime)),
+    ]
+
+
+async def _decide(call: Call, *, approved: bool) -> Effect:
+    return lambda tx: approvals.decide(
+        tx, call.session, call.person, call.admin, call.argument.strip(), approved=approved
+    )
+
+
+async def _tools(runtime: Runtime, tools: Toolbox, call: Call) -> str | Effect:
+    match call.argument.split():
+        case []:
+            return await runtime.db.read(_overview, call, (await tools.catalog()).values())
+        case [number] if number.lstrip("#").isdecimal():
+            return await runtime.db.read(_one_run, call, number.lstrip("#"))
+        case ["reset"]:
+            return lambda tx: _narrow(tx, call, None)
+        case ["ask" | "deny" as rule, *patterns] if patterns and all(
+            map(_PATTERN.fullmatch, patterns)
+        ):
+            return lambda tx: _narrow(tx, call, dict.fromkeys(patterns, rule))
+    raise BadInput(_TOOLS_USAGE)
+
+
+async def _overview(tx: Tx, call: Call, tools: Iterable[Tool]) -> str:
+    standing = await permissions.standing_of(tx, call.session.id)
+    rules = {
+        tool.spec.name: permissions.rule_for(tool, call.profile.tools, call.admin, standing)
+        for tool in tools
+    }
+
+    def named(wanted: str) -> str:
+        return ", ".join(f"`{name}`" for name, rule in rules.items() if rule == wanted)
+
+    own = permissions.narrowing_of(standing.top)
+    helpers = (await children.of_parent(tx, call.session.id))[-SHOWN:]
+    runs = await tool_runs.recent(tx, call.session.id, SHOWN)
+    sections = {
+        "Allowed": named("allow") or "none",
+        "After approval": named("ask"),
+        "Narrowed here": ", ".join(f"{rule} `{pattern}`" for pattern, rule in own.items()),
+        "Subagents": "".join(
+            f"\n- {one.brief.description} ({one.brief.type}, {one.state})" for one in helpers
+        ),
+        "Latest calls": "".join(f"\n- {_summary(run)}" for run in runs),
+    }
+    return "\n\n".join(f"**{title}:** {text}" for title, text in sections.items() if text)
+
+
+def _summary(run: Run) -> str:
+    name = shorten(run.tool, 64).replace("`", "") or "?"
+    plan = f", plan {run.plan_id}" if run.plan_id else ""
+    return f"#{run.id} `{name}`: {run.state}, {run.seconds:.2f} s{plan}"
+
+
+async def _one_run(tx: Tx, call: Call, number: str) -> str:
+    for run in await tool_runs.recent(tx, call.session.id):
+        if str(run.id) == number:
+            given, result = (approvals.fenced(t[:1500]) for t in (run.arguments, run.result))
+            return f"{_summary(run)}\n\nInput:\n{given}\nResult:\n{result}"
+    raise NotFound("This session's log has no call with that number.")
+
+
+async def _narrow(tx: Tx, call: Call, added: dict[str, str] | None) -> str:
+    """Add to the session's own rules, or with None drop them all."""
+    if not (call.admin or call.session.private):
+        raise BadInput("In a group, only an admin can change this.")
+    session = await sessions.require(tx, call.session.key)
+    metadata = {k: v for k, v in session.metadata.items() if k != permissions.NARROWING_KEY}
+    if added:
+        rules = {**permissions.narrowing_of(session), **added}
+        if len(rules) > MOST_SESSION_RULES:
+            raise BadInput(f"A session has at most {MOST_SESSION_RULES} rules. Try `/tools reset`.")
+        metadata[permissions.NARROWING_KEY] = rules
+    await sessions.set_metadata(tx, session.id, metadata)
+    return "Narrowed. `/tools reset` undoes it." if added else "The configured rules apply again."
+
+
+async def _reminders(runtime: Runtime, call: Call) -> Answer | Effect:
+    session = call.session
+    match call.argument.lower().split():
+        case [] | ["list"]:
+            found = await runtime.db.read(jobs.of_chat, session.chat_id)
+            text = reminders.listing(found, runtime.settings.timezone_of(session, call.person))
+            if found:
+                text += "\n\n`/reminders cancel NUMBER` cancels one."
+            buttons = [Button(f"Cancel {job.id}", f"/reminders cancel {job.id}") for job in found]
+            return Answer(text, tuple(buttons) if len(buttons) <= MOST_BUTTONS else ())
+        case ["cancel", number]:
+            return lambda tx: reminders.cancel_for(tx, session, call.person, call.admin, number)
+    raise BadInput("Write `/reminders`, or `/reminders cancel NUMBER`. To add one, just ask.")

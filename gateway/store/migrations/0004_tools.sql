@@ -8,6 +8,7 @@ CREATE TABLE plans (
     text TEXT NOT NULL DEFAULT '',
     revision INTEGER NOT NULL DEFAULT 0, -- an approval names the draft that was read
     owner_id BIGINT, -- who began it
+    approved_after BIGINT NOT NULL DEFAULT 0, -- the first turn past this message carries it out
     person_id BIGINT,
     first_number BIGINT NOT NULL DEFAULT 0,
     number BIGINT NOT NULL DEFAULT 0,

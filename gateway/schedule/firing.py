@@ -1,0 +1,46 @@
+"""What happens when a chat's reminder or task is due."""
+
+import time
+
+from gateway.domain.sessions import Session
+from gateway.domain.text import shorten
+from gateway.settings.root import Settings
+from gateway.store import children, inbox, jobs, people, sessions, turns
+from gateway.store.children import Brief
+from gateway.store.database import Tx
+from gateway.store.inbox import Kind
+from gateway.store.jobs import Job
+from gateway.tools.reminders import clock
+from gateway.tools.subagents import LONGEST_DESCRIPTION
+
+LATE_SECONDS = 300.0
+
+
+async def fire(tx: Tx, job: Job, settings: Settings) -> None:
+    session, person = await sessions.get(tx, job.session_id), await people.get(tx, job.person_id)
+    if session is None:
+        return
+    admin = False
+    if job.kind == "task":
+        await _start_task(tx, job, session, admin)
+        return
+    late = time.time() - job.due_at > LATE_SECONDS
+    note = f"\n\n(This was due {clock(job.due_at, job.timezone)}.)" if late else ""
+    await inbox.post(tx, session, f"job {job.id} {job.runs}", f"Reminder: {job.text}{note}")
+    await jobs.count_run(tx, job.id)
+
+
+async def _start_task(tx: Tx, job: Job, session: Session, admin: bool) -> None:
+    """Each run is a new conversation in the job's own session, so its prompt never grows."""
+    name = f"job {job.id} {job.runs}"
+    if child := await sessions.get(tx, job.child_id or 0):
+        if await turns.current(tx, child.id) or await inbox.waiting(tx, child):
+            return  # The last run is still going.
+        await sessions.set_state(tx, child.id, "active")
+        await inbox.add_own(tx, child, Kind.RESET, f"{name} reset")
+    else:
+        description = shorten(job.text, LONGEST_DESCRIPTION)
+        brief = Brief("scheduled", description, None, job.person_id, job.first_number, job.number)
+        child = await children.create(tx, session, brief)
+    await inbox.add_own(tx, child, Kind.TASK, name, job.text, person_id=job.person_id, admin=admin)
+    await jobs.count_run(tx, job.id, child.id)

@@ -1,0 +1,97 @@
+"""Asking a person before a tool runs. An approval is for one recorded call, and for no other."""
+
+import json
+import re
+import time
+import unicodedata
+
+from gateway.domain.channel import Button, Document
+from gateway.domain.errors import BadInput
+from gateway.domain.messages import Json
+from gateway.domain.sessions import Person, Session
+from gateway.settings.tools import ToolSettings
+from gateway.store import outbox, sessions, tool_runs, turns
+from gateway.store.database import Tx
+from gateway.store.tool_runs import Run, State
+from gateway.tools.permissions import Standing
+
+LONGEST_SHOWN = 2500  # characters of arguments in the question itself; more go in a file
+
+
+def fenced(text: str) -> str:
+    """A Markdown code block that nothing in `text` can close."""
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"
+
+
+def _visible(arguments: Json) -> str:
+    """JSON in which no character can hide or reorder another."""
+    text = json.dumps(arguments, ensure_ascii=False, indent=1)
+    hidden = {c for c in set(text) - {"\n"} if unicodedata.category(c) in ("Cc", "Cf", "Zl", "Zp")}
+    return text.translate({ord(c): json.dumps(c)[1:-1] for c in hidden})
+
+
+async def ask(
+    tx: Tx, run: Run, arguments: Json, standing: Standing, settings: ToolSettings
+) -> None:
+    top, admins_only = standing.top, settings.approvers == "admins"
+    await tool_runs.ask(tx, run.id, top.id, admins_only, time.time() + settings.approval_timeout)
+    shown = _visible(arguments)
+    if len(shown) > LONGEST_SHOWN:
+        whole = Document(f"request-{run.id}.json", shown.encode())
+        await outbox.add(tx, top, f"The whole of request {run.id}:", document=whole)
+        shown = shown[:LONGEST_SHOWN] + "\n… the rest is in the file"
+    who = "I"
+    if standing.briefs:
+        who = "a subagent" if standing.briefs[0].lead_turn_id else "a scheduled task"
+    approve, deny = f"/approve {run.id}", f"/deny {run.id}"
+    text = (
+        f"May {who} run `{run.tool}`?\n{fenced(shown)}\n"
+        f"{'An admin can answer' if admins_only else 'Answer'} with `{approve}` or `{deny}` "
+        f"within {max(1, round(settings.approval_timeout / 60))} min."
+    )
+    await outbox.add(tx, top, text, buttons=(Button("Approve", approve), Button("Deny", deny)))
+
+
+async def decide(
+    tx: Tx, session: Session, person: Person, admin: bool, which: str, *, approved: bool
+) -> str:
+    """Answer the request numbered `which`, or the session's only one. Return what to say."""
+    run = await _waiting(tx, session, which)
+    if not admin and run.person_id != person.id:
+        raise BadInput("Only the person who asked, or an admin, can answer this request.")
+    if approved and run.admins_only and not admin:
+        raise BadInput("Only an admin can approve this request.")
+    if approved:
+        await tool_runs.decide(tx, run.id, person.id, State.APPROVED)
+    else:
+        result = "The person denied this call, so it did not run. Do not try it another way."
+        await tool_runs.decide(tx, run.id, person.id, State.DENIED, result)
+    await turns.resume(tx, run.session_id)
+    return f"{'Approved' if approved else 'Denied'} request {run.id}, `{run.tool}`."
+
+
+async def _waiting(tx: Tx, session: Session, which: str) -> Run:
+    now = time.time()
+    waiting = [
+        run
+        for run in await tool_runs.asking(tx, session.chat_id)
+        if (run.expires_at or 0) > now
+        and (str(run.id) == which.lstrip("#") if which else run.asked_in == session.id)
+    ]
+    if len(waiting) > 1:
+        raise BadInput(f"Add the request's number: {', '.join(str(run.id) for run in waiting)}.")
+    if waiting:
+        return waiting[0]
+    if which:
+        raise BadInput("No such request is waiting. It may have been answered, or have expired.")
+    raise BadInput("Nothing is waiting for approval here.")
+
+
+async def expire(tx: Tx) -> None:
+    for run in await tool_runs.lapsed(tx, time.time()):
+        result = "Nobody approved this call in time, so it did not run."
+        await tool_runs.finish(tx, run.id, State.EXPIRED, result)
+        await turns.resume(tx, run.session_id)
+        if top := await sessions.get(tx, run.asked_in or 0):
+            await outbox.add(tx, top, f"Request {run.id} expired, so `{run.tool}` did not run.")

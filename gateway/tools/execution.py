@@ -1,0 +1,200 @@
+"""Takes the calls of one message to their results, from wherever the store says that they stand."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import structlog
+
+from gateway.domain.errors import BadInput, ChatkeepError, StoreUnavailable, Superseded
+from gateway.domain.messages import Json, Message, ToolCall
+from gateway.domain.text import shorten
+from gateway.settings.secrets import scrub
+from gateway.store import claims, outbox, tool_runs, turns
+from gateway.store.database import Database, Tx
+from gateway.store.tool_runs import Run, State
+from gateway.tools import approvals, permissions
+from gateway.tools.base import Effect, Interrupted, Scope, Tool, Use, read_arguments
+from gateway.tools.permissions import Standing
+
+log = structlog.get_logger()
+
+MOST_CALLS = 32  # in one message
+LONGEST_RESULT = 2_000_000
+REPEATED_ID = "repeated_"  # how the turn marks a call whose id the model had just used
+
+_UNDECIDED = (State.NEW, State.APPROVED, State.RUNNING)
+_WAITING = (State.ASKING, State.DELEGATED)
+
+
+@dataclass(frozen=True, slots=True)
+class _Checked:
+    tool: Tool
+    arguments: Json
+
+
+@dataclass(frozen=True, slots=True)
+class _Step:
+    """What to run now; or else the results; or neither, and the turn is parked."""
+
+    ready: Sequence[tuple[Tool, Use]] = ()
+    results: Sequence[Message] | None = None
+
+
+class Execution:
+    def __init__(
+        self,
+        db: Database,
+        tools: Mapping[str, Tool],
+        scope: Scope,
+        number: int,
+        calls: Sequence[ToolCall],
+    ) -> None:
+        self._db = db
+        self._scope = scope
+        self._settings = scope.profile.tools
+        self._number = number
+        self._calls = list(calls)
+        self._checked = [_check(tools, place, call) for place, call in enumerate(calls)]
+
+    async def results(self) -> Sequence[Message] | None:
+        """A result for each call, or None if the turn was parked."""
+        while (step := await self._db.insist(self._advance)).ready:
+            tasks = [asyncio.create_task(self._execute(*one)) for one in step.ready]
+            try:
+                await asyncio.gather(*tasks)
+            finally:
+                for task in tasks:
+                    task.cancel()
+        return step.results
+
+    async def _advance(self, tx: Tx) -> _Step:
+        scope, session_id = self._scope, self._scope.session.id
+        await claims.check(tx, scope.claim)
+        standing = await permissions.standing_of(tx, session_id)
+        lead = (standing.briefs[0].lead_turn_id if standing.briefs else None) or scope.turn.id
+        if not (runs := await tool_runs.of_message(tx, session_id, self._number)):
+            plan_id = standing.plan.id if standing.plan else None
+            await tool_runs.add(tx, scope.turn, self._number, self._calls, lead, plan_id)
+            runs = await tool_runs.of_message(tx, session_id, self._number)
+        ready = []
+        for run, checked in zip(runs, self._checked, strict=True):
+            if run.state in _UNDECIDED and (
+                go := await self._admit(tx, run, checked, standing, lead)
+            ):
+                await tool_runs.begin(tx, run.id)
+                timeout = permissions.timeout_for(run.tool, self._settings)
+                ready.append((go.tool, Use(scope, run.id, run.number, lead, go.arguments, timeout)))
+        if ready:
+            await self._show_progress(tx, [tool for tool, _ in ready])
+            return _Step(ready)
+        runs = await tool_runs.of_message(tx, session_id, self._number)
+        if any(run.state in _WAITING for run in runs):
+            await turns.park(tx, scope.turn, scope.claim)
+            return _Step()
+        return _Step(results=[_result(*pair) for pair in zip(runs, self._calls, strict=True)])
+
+    async def _admit(
+        self, tx: Tx, run: Run, checked: _Checked | str, standing: Standing, lead: int
+    ) -> _Checked | None:
+        """Return the call if it may run now. The rules may have changed since it was approved."""
+        if run.state is State.RUNNING and (isinstance(checked, str) or not checked.tool.repeatable):
+            await _interrupt(tx, run.id, run.tool, standing, "It was cut off by a restart.")
+            return None
+        if isinstance(checked, str):
+            await tool_runs.finish(tx, run.id, State.REFUSED, f"{checked} Nothing was run.")
+            return None
+        rule = permissions.rule_for(checked.tool, self._settings, self._scope.turn.admin, standing)
+        if rule == "deny":
+            where = "until the plan is approved" if standing.planning else "here"
+            refusal = f"{run.tool} is not allowed {where}."
+        else:
+            earlier = await tool_runs.admitted(tx, lead, but=run.id)
+            refusal = permissions.exceeded_limit(run.tool, earlier, self._settings)
+        if refusal:
+            await tool_runs.finish(tx, run.id, State.REFUSED, f"{refusal} Nothing was run.")
+        elif rule == "ask" and run.decided_by is None:
+            await approvals.ask(tx, run, checked.arguments, standing, self._settings)
+        else:
+            return checked
+        return None
+
+    async def _show_progress(self, tx: Tx, tools: Sequence[Tool]) -> None:
+        session, turn = self._scope.session, self._scope.turn
+        if self._settings.progress and session.parent_id is None:
+            names = list(dict.fromkeys(f"`{tool.spec.name}`" for tool in tools))
+            line = f"Using {', '.join(names[:3])}…"
+            await outbox.add(tx, session, line, turn_id=turn.id, once=f"progress {turn.id}")
+
+    async def _execute(self, tool: Tool, use: Use) -> None:
+        state, outcome = await _attempt(tool, use)
+        try:
+            await self._db.insist(self._record, tool, use, state, outcome)
+        except BadInput as error:  # An Effect declined, and nothing of it was written.
+            await self._db.insist(self._record, tool, use, State.FAILED, str(error))
+
+    async def _record(
+        self, tx: Tx, tool: Tool, use: Use, state: State, outcome: str | Effect
+    ) -> None:
+        await claims.check(tx, self._scope.claim)
+        text = outcome if isinstance(outcome, str) else await outcome(tx)
+        if text is None:
+            return
+        if state is State.INTERRUPTED:
+            standing = await permissions.standing_of(tx, self._scope.session.id)
+            await _interrupt(tx, use.run_id, tool.spec.name, standing, text)
+        else:
+            await tool_runs.finish(tx, use.run_id, state, text)
+
+
+def _check(tools: Mapping[str, Tool], place: int, call: ToolCall) -> _Checked | str:
+    """The call's tool and arguments, or what is wrong with it."""
+    if call.id.startswith(REPEATED_ID):
+        return "This call repeats the id of another. Give each call its own id."
+    if place >= MOST_CALLS:
+        return f"One message may make at most {MOST_CALLS} calls."
+    if not call.name:
+        return "This call names no tool."
+    if call.name not in tools:
+        return f"There is no tool called {shorten(call.name, 80)}."
+    try:
+        return _Checked(tools[call.name], read_arguments(tools[call.name].spec, call.arguments))
+    except BadInput as error:
+        return str(error)
+
+
+async def _attempt(tool: Tool, use: Use) -> tuple[State, str | Effect]:
+    in_doubt = State.FAILED if tool.repeatable else State.INTERRUPTED
+    try:
+        async with asyncio.timeout(use.timeout):
+            outcome = await tool.run(use)
+    except TimeoutError:
+        return in_doubt, f"It timed out after {use.timeout:g} s."
+    except Interrupted as error:
+        return in_doubt, scrub(str(error))
+    except (Superseded, StoreUnavailable):
+        raise
+    except ChatkeepError as error:
+        return State.FAILED, _storable_result(str(error))
+    except Exception:  # A fault in one tool must not cost the turn its answer
+        log.exception("tool failed", tool=tool.spec.name)
+        return in_doubt, "It failed unexpectedly; the daemon's log says why."
+    return State.DONE, _storable_result(outcome) if isinstance(outcome, str) else outcome
+
+
+def _storable_result(text: str) -> str:
+    text = scrub(text)
+    if len(text) > LONGEST_RESULT:
+        return f"{text[:LONGEST_RESULT]}\n[cut: a result is at most {LONGEST_RESULT:,} characters]"
+    return text if text.strip() else "(no output)"
+
+
+async def _interrupt(tx: Tx, run_id: int, name: str, standing: Standing, cause: str) -> None:
+    doubt = "It may or may not have taken effect, and was not run again."
+    result = f"This call was interrupted. {cause} {doubt} Check before you repeat it."
+    await tool_runs.finish(tx, run_id, State.INTERRUPTED, result)
+    await outbox.add(tx, standing.top, f"`{name}` was interrupted. {cause} {doubt}")
+
+
+def _result(run: Run, call: ToolCall) -> Message:
+    return Message("tool", run.result, tool_call_id=call.id, failed=run.state is not State.DONE)

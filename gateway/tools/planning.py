@@ -1,0 +1,111 @@
+"""To-dos and plans."""
+
+from collections.abc import Sequence
+
+from gateway.domain.backend import ToolSpec
+from gateway.domain.channel import Button
+from gateway.domain.errors import BadInput
+from gateway.domain.sessions import Ending, Turn
+from gateway.domain.text import shorten
+from gateway.store import outbox, plans
+from gateway.store.database import Tx
+from gateway.store.plans import Plan, Todo
+from gateway.tools.base import Tool, Use, schema
+
+MOST_TODOS = 50
+LONGEST_TODO = 300
+LONGEST_PLAN = 16_000
+
+DRAFTING = (
+    "Plan mode is on: you may only read. Look into what is asked, submit a plan with the plan "
+    "tool, and wait for the person to approve it."
+)
+_MARKS = {"pending": "☐", "in_progress": "◐", "done": "☑"}
+
+
+def show_todos(items: Sequence[Todo]) -> str:
+    lines = [f"- {_MARKS[t.state]} {t.text} ({t.state.replace('_', ' ')})" for t in items]
+    return "\n".join(lines) or "There are no to-dos."
+
+
+async def _write_todos(tx: Tx, use: Use) -> str:
+    if "items" in use.arguments:
+        items = [
+            Todo(shorten(item["text"], LONGEST_TODO), item["state"], use.number)
+            for item in use.arguments["items"]
+        ]
+        await plans.set_todos(tx, use.scope.turn, items)
+    return show_todos(await plans.todos(tx, use.scope.session.id))
+
+
+TODOS = Tool.in_store(
+    ToolSpec(
+        "todos",
+        "Keep a to-do list for longer work. Items replace the whole list; omit them to read it.",
+        schema(
+            [],
+            items={
+                "type": "array",
+                "maxItems": MOST_TODOS,
+                "items": schema(
+                    ["text", "state"],
+                    text={"type": "string", "maxLength": LONGEST_TODO},
+                    state={"type": "string", "enum": list(_MARKS)},
+                ),
+            },
+        ),
+    ),
+    _write_todos,
+    default="deny",
+)
+
+
+def draft_name(plan_id: int, revision: int) -> str:
+    """Binds a button to the words above it, which a later draft may have changed."""
+    return f"{plan_id}.{revision}"
+
+
+def draft_buttons(plan_id: int, revision: int) -> tuple[Button, ...]:
+    name = draft_name(plan_id, revision)
+    return Button("Approve", f"/plan approve {name}"), Button("Cancel", f"/plan cancel {name}")
+
+
+async def _submit_plan(tx: Tx, use: Use) -> str:
+    session, turn, text = use.scope.session, use.scope.turn, use.arguments["text"]
+    plan = await plans.current(tx, session.id)
+    plan = plan or await plans.begin(tx, session.id, turn.person.id if turn.person else None)
+    if plan.state != "draft":
+        raise BadInput("The plan has been approved and cannot change. Carry it out.")
+    revision = await plans.revise(tx, plan.id, text, turn, use.number)
+    question = f"**Plan**\n\n{text}\n\nAnswer with `/plan approve` or `/plan cancel`, or amend it."
+    await outbox.add(tx, session, question, buttons=draft_buttons(plan.id, revision))
+    return "The person has been shown the plan. Do not repeat it; end your turn and wait."
+
+
+PLAN = Tool.in_store(
+    ToolSpec(
+        "plan",
+        "Submit or revise a plan for the person to approve. Until they do, you may only read.",
+        schema(["text"], text={"type": "string", "pattern": r"\S", "maxLength": LONGEST_PLAN}),
+    ),
+    _submit_plan,
+    default="deny",
+)
+
+
+def carries_out(turn: Turn, plan: Plan) -> bool:
+    """A turn that was already under way at the approval is still a drafting turn."""
+    return plan.state in ("approved", "executing") and turn.first_number > plan.approved_after
+
+
+async def settle(tx: Tx, turn: Turn, ending: Ending) -> None:
+    """A plan is complete once a turn that carries it out answers and leaves no to-do of it open."""
+    plan = await plans.current(tx, turn.session_id)
+    if plan is None or plan.state == "draft":
+        return
+    if ending == "stopped":
+        await plans.move(tx, plan, "cancelled")
+    elif ending == "answered" and carries_out(turn, plan):
+        todos = await plans.todos(tx, turn.session_id)
+        if all(todo.state == "done" or todo.number <= plan.approved_after for todo in todos):
+            await plans.move(tx, plan, "completed")
