@@ -1,18 +1,22 @@
 """The parts that the control socket and the HTTP API act on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gateway.domain.channel import Channel
 from gateway.memory.recall import Recall
 from gateway.memory.service import Memory
 from gateway.runtime import Runtime
+from gateway.store.node import Node
 
 
 @dataclass(frozen=True, slots=True)
 class Services:
     runtime: Runtime
+    node: Node
     memory: Memory
     recall: Recall
-    channels: Mapping[str, Channel]  # empty when a command runs without the daemon
-    started_at: float | None = None  # None without the daemon
+    # A command that runs without the daemon has none of the rest.
+    channels: Mapping[str, Channel] = field(default_factory=dict)
+    addresses: dict[str, str] = field(default_factory=dict)  # by their key under [http]
+    started_at: float | None = None

@@ -36,7 +36,7 @@ def load_config() -> Config:
     return config
 
 
-def become_owner(settings: Settings) -> None:
+def become_owner(settings: Settings, *, for_good: bool = False) -> None:
     """As root, read the secrets and then act as the state's owner, so it owns what is written."""
     if os.geteuid() != 0 or not settings.state_dir.exists():
         return
@@ -50,8 +50,8 @@ def become_owner(settings: Settings) -> None:
         os.environ["HOME"] = pwd.getpwuid(state.st_uid).pw_dir
     os.setgroups([])
     # Root stays as the saved id, for `as_invoker`. No child process inherits it.
-    os.setresgid(state.st_gid, state.st_gid, 0)
-    os.setresuid(state.st_uid, state.st_uid, 0)
+    os.setgid(state.st_gid)
+    os.setresuid(state.st_uid, state.st_uid, state.st_uid if for_good else 0)
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ class Person:
     key: str  # channel:user_id
     name: str
     role: str = ""  # "member" or "admin" if pairing granted it; the configuration grants more
+    labels: tuple[str, ...] = ()  # as the platform last described them
 
 
 @dataclass(slots=True)

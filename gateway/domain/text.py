@@ -31,3 +31,8 @@ def estimate_tokens(text: str) -> int:
 def counted(number: int, noun: str, plural: str = "") -> str:
     """`1 message`, `1,200 messages`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def literal(text: str, limit: int = 200) -> str:
+    """One line of Markdown that shows someone's text as they wrote it."""
+    return re.sub(r"([\\`*_\[\]<>~|#&])", r"\\\1", shorten(text, limit))

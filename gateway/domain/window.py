@@ -44,13 +44,16 @@ class Window:
     vision: bool
     start: int  # the number of the first message shown
     fresh_from: int  # messages from this number on were written under this window
-    text_limit: int  # the characters shown of any one message, file or result
+    text_limit: int  # the characters shown of any one message or file
+    memory_limit: int  # the characters shown of each memory
+    summary_limit: int  # the characters shown of the summaries
     memory_id: int
     memory_revision: int | None = None
     shared_revision: int | None = None
     summary_ids: tuple[int, ...] = ()
     gap: bool = False  # messages before `start` are in no summary yet
     omitted: tuple[int, int] | None = None  # the first and last of a long turn's dropped steps
+    squeezed: tuple[int, int, int] | None = None  # a first and last message, and their text limit
     reduction: Reduction = Reduction.NONE
     reduced_through: int = 0  # the last message that the reduction applies to
     # What the move that made it achieved.

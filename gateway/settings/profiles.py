@@ -6,6 +6,7 @@ from typing import Self, TypeVar
 
 from pydantic import field_validator, model_validator
 
+from gateway.domain.sessions import Session
 from gateway.settings.chat import Caps, ChatSettings, Limits
 from gateway.settings.fields import Section, Words
 from gateway.settings.tools import ToolSettings
@@ -44,6 +45,13 @@ class Profile:
     limits: Limits
     caps: Caps
     tools: ToolSettings
+
+    def models_for(self, session: Session) -> list[str]:
+        """The chain of fallback, led by the chat's own choice while that is still on offer."""
+        offered = session.model in self.chat.models + self.chat.other_models
+        return list(
+            dict.fromkeys([session.model, *self.chat.models] if offered else self.chat.models)
+        )
 
     def under(self, name: str, profile: ProfileSettings, *, limits_only: bool) -> "Profile":
         return Profile(

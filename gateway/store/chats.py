@@ -1,5 +1,7 @@
 """What a chat's threads have in common."""
 
+import time
+
 from gateway.domain.keys import SessionKey
 from gateway.store.database import Signal, Tx
 
@@ -20,8 +22,21 @@ async def set_model(tx: Tx, chat_id: int, model: str) -> None:
     await tx.execute("UPDATE chats SET model = ? WHERE id = ?", model, chat_id)
 
 
-async def keep_quiet(tx: Tx, chat_id: int, until: float) -> None:
-    await tx.execute("UPDATE chats SET quiet_until = ? WHERE id = ?", until, chat_id)
+async def addresses(tx: Tx, key: SessionKey) -> tuple[str, ...]:
+    """Every id that the chat has had, even if this thread of it is new."""
+    keys = await tx.column(
+        "SELECT key FROM chat_keys WHERE chat_id = (SELECT chat_id FROM chat_keys WHERE key = ?)",
+        key.chat,
+    )
+    return tuple(alias.partition(":")[2] for alias in keys) or (key.chat_id,)
+
+
+async def keep_quiet(tx: Tx, chat_id: int, seconds: float) -> None:
+    now = time.time()
+    await tx.execute(
+        "UPDATE chats SET quiet_since = ?, quiet_until = ? WHERE id = ?",
+        *(now, now + seconds, chat_id),
+    )
 
 
 async def move(tx: Tx, channel: str, old_address: str, new_address: str) -> None:

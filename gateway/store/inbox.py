@@ -173,8 +173,12 @@ async def reword(tx: Tx, edit: Incoming) -> bool:
     return not in_place and original["checksum"] != checksum_of(edit)
 
 
-async def seen(tx: Tx, identity: str) -> bool:
-    return bool(await tx.value("SELECT 1 FROM inbox WHERE identity = ?", identity))
+async def session_of(tx: Tx, message: Incoming) -> int | None:
+    """The session that has already taken this message, if any has."""
+    session_id: int | None = await tx.value(
+        "SELECT session_id FROM inbox WHERE identity = ?", identity_of(message.key, message.id)
+    )
+    return session_id
 
 
 async def latest_by_session(tx: Tx, channel: str, since: float) -> dict[SessionKey, float]:

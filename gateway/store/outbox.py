@@ -25,6 +25,7 @@ class Parcel:
     attempts: int
     unsure: bool
     created_at: float
+    quiet_since: float
     quiet_until: float
 
 
@@ -56,7 +57,8 @@ async def add(
 async def head(tx: Tx, chat_id: int) -> Parcel | None:
     row = await tx.row(
         """SELECT o.id, c.channel, c.address, s.thread, o.text, o.buttons, o.document_name,
-            o.document, o.preview, o.parts_sent, o.attempts, o.unsure, o.created_at, c.quiet_until
+            o.document, o.preview, o.parts_sent, o.attempts, o.unsure, o.created_at,
+            c.quiet_since, c.quiet_until
         FROM outbox o JOIN sessions s ON s.id = o.session_id JOIN chats c ON c.id = o.chat_id
         WHERE o.chat_id = ? AND o.state = 'waiting' ORDER BY o.id LIMIT 1""",
         chat_id,
@@ -75,6 +77,7 @@ async def head(tx: Tx, chat_id: int) -> Parcel | None:
         attempts=row["attempts"],
         unsure=bool(row["unsure"]),
         created_at=row["created_at"],
+        quiet_since=row["quiet_since"],
         quiet_until=row["quiet_until"],
     )
 

@@ -1,11 +1,12 @@
 """People who were let in, and strangers who asked to be."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gateway.domain.sessions import Person
-from gateway.store.database import Tx
+from gateway.store.database import Row, Tx
 
-_SELECT = "SELECT id, key, name, role FROM people "
+_SELECT = "SELECT id, key, name, role, labels FROM people "
 _PAIRINGS = "SELECT person, code, name, session, created_at, expires_at FROM pairings "
 
 
@@ -21,21 +22,27 @@ class Pairing:
 
 async def get(tx: Tx, person_id: int | None) -> Person | None:
     row = await tx.row(_SELECT + "WHERE id = ?", person_id) if person_id else None
-    return Person(*row) if row else None
+    return _person(row) if row else None
 
 
 async def find(tx: Tx, key: str) -> Person | None:
     row = await tx.row(_SELECT + "WHERE key = ?", key)
-    return Person(*row) if row else None
+    return _person(row) if row else None
 
 
-async def save(tx: Tx, key: str, name: str) -> Person:
+async def save(tx: Tx, key: str, name: str, labels: Sequence[str] = ()) -> Person:
     rows = await tx.rows(
-        """INSERT INTO people (key, name) VALUES (?, ?)
-        ON CONFLICT (key) DO UPDATE SET name = excluded.name RETURNING id, key, name, role""",
-        *(key, name),
+        """INSERT INTO people (key, name, labels) VALUES (?, ?, ?)
+        ON CONFLICT (key) DO UPDATE SET name = excluded.name, labels = excluded.labels
+        RETURNING id, key, name, role, labels""",
+        *(key, name, " ".join(labels)),
     )
-    return Person(*rows[0])
+    return _person(rows[0])
+
+
+def _person(row: Row) -> Person:
+    person_id, key, name, role, labels = row
+    return Person(person_id, key, name, role, tuple(labels.split()))
 
 
 async def set_role(tx: Tx, person_id: int, role: str) -> None:
@@ -43,7 +50,7 @@ async def set_role(tx: Tx, person_id: int, role: str) -> None:
 
 
 async def granted(tx: Tx) -> list[Person]:
-    return [Person(*row) for row in await tx.rows(_SELECT + "WHERE role != '' ORDER BY key")]
+    return [_person(row) for row in await tx.rows(_SELECT + "WHERE role != '' ORDER BY key")]
 
 
 async def pairings(tx: Tx, now: float) -> list[Pairing]:

@@ -42,8 +42,41 @@ async def current(tx: Tx, session_id: int) -> Turn | None:
     return Turn(turn_id, session_id, state, kind, person, bool(admin), *rest)
 
 
-async def count_attempt(tx: Tx, turn_id: int, change: int = 1) -> None:
-    await tx.execute("UPDATE turns SET attempts = attempts + ? WHERE id = ?", change, turn_id)
+async def count_attempt(tx: Tx, turn_id: int) -> None:
+    await tx.execute("UPDATE turns SET attempts = attempts + 1 WHERE id = ?", turn_id)
+
+
+async def give_way(tx: Tx, node: str) -> None:
+    """A node that stops in good order does not count against the turns that it leaves."""
+    await tx.execute(
+        """UPDATE turns SET attempts = attempts - 1 WHERE finished_at IS NULL AND attempts > 0
+        AND session_id IN (SELECT subject FROM claims WHERE kind = ? AND node = ?)""",
+        *(CLAIM, node),
+    )
+
+
+async def set_first_number(tx: Tx, turn_id: int, number: int) -> None:
+    await tx.execute("UPDATE turns SET first_number = ? WHERE id = ?", number, turn_id)
+
+
+async def recent_first_numbers(tx: Tx, session_id: int, limit: int) -> set[int]:
+    sql = "SELECT first_number FROM turns WHERE session_id = ? ORDER BY id DESC LIMIT ?"
+    return set(await tx.column(sql, session_id, limit))
+
+
+async def is_busy(tx: Tx, chat_id: int) -> bool:
+    """True while more will reach the chat without anyone having to say anything."""
+    return bool(
+        await tx.value(
+            """SELECT 1 FROM sessions s LEFT JOIN turns t
+                ON t.session_id = s.id AND t.finished_at IS NULL
+            WHERE s.chat_id = ? AND (t.state = 'running'
+                OR EXISTS (SELECT 1 FROM outbox o WHERE o.session_id = s.id AND o.state = 'waiting')
+                OR EXISTS (SELECT 1 FROM inbox i WHERE i.session_id = s.id AND i.state = 'waiting'
+                    AND (t.id IS NULL OR i.kind = 'command'))) LIMIT 1""",
+            chat_id,
+        )
+    )
 
 
 async def set_preview(tx: Tx, turn_id: int, handle: str | None) -> None:

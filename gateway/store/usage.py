@@ -84,6 +84,8 @@ async def reached_cap(
     tx: Tx, caps: Caps, session: Session, person: Person | None, now: float, timezone: str
 ) -> str | None:
     """The name of a cap that forbids another call; a month's before a day's."""
+    if not caps.model_fields_set:
+        return None
     for name, cost in (await spent(tx, session, person, now, timezone)).items():
         if (cap := getattr(caps, name)) is not None and cost >= cap:
             return name

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gateway.domain.channel import Button, Document
 from gateway.domain.sessions import Person, Session
 from gateway.settings.profiles import Profile
-from gateway.store.database import Tx
+from gateway.store.database import Database, Tx
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +27,14 @@ class Call:
     argument: str
     profile: Profile
 
+    @property
+    def models(self) -> list[str]:
+        return self.profile.models_for(self.session)
+
+    def may_act_for(self, person_id: int | None) -> bool:
+        """In a group, a member has a say only over what is their own."""
+        return self.admin or self.session.private or person_id == self.person.id
+
 
 Effect = Callable[[Tx], Awaitable[Answer | str]]
 
@@ -43,3 +51,21 @@ class Command:
     summary: str  # one line, for /help and the platform's menu
     run: Callable[[Call], Awaitable[Answer | str | Effect]]
     admin_only: bool = False
+
+
+def effect(
+    work: Callable[[Tx, Call], Awaitable[Answer | str]],
+) -> Callable[[Call], Awaitable[Effect]]:
+    """A `run` for a command that is nothing but its Effect."""
+
+    async def run(call: Call) -> Effect:
+        return lambda tx: work(tx, call)
+
+    return run
+
+
+def reading(
+    db: Database, work: Callable[[Tx, Call], Awaitable[str]]
+) -> Callable[[Call], Awaitable[str]]:
+    """A `run` for a command that only reads."""
+    return lambda call: db.read(work, call)

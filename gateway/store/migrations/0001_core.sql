@@ -28,6 +28,7 @@ CREATE TABLE chats (
     timezone TEXT NOT NULL DEFAULT '',
     model TEXT NOT NULL DEFAULT '',
     former_addresses TEXT NOT NULL DEFAULT '', -- separated by spaces
+    quiet_since DOUBLE PRECISION NOT NULL DEFAULT 0,
     quiet_until DOUBLE PRECISION NOT NULL DEFAULT 0 -- pacing, back-off and 429s
 );
 CREATE INDEX chats_by_memory ON chats (memory_id);
@@ -43,6 +44,7 @@ CREATE TABLE people (
     id IDENTITY,
     key TEXT NOT NULL UNIQUE, -- channel:user_id
     name TEXT NOT NULL,
+    labels TEXT NOT NULL DEFAULT '', -- separated by spaces
     role TEXT NOT NULL DEFAULT '' -- member or admin, if granted by pairing
 );
 

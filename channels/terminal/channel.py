@@ -1,0 +1,119 @@
+"""One WebSocket per open terminal.
+
+The terminal sends `{"say", "name"}`, and `{"shown": id}` for each reply. It gets `{"accepted"}`,
+`{"preview"}` and `{"reply", "id", "buttons", "document"}`.
+"""
+
+import asyncio
+import base64
+import time
+import uuid
+from collections.abc import Sequence
+from functools import partial
+
+from aiohttp import WSMsgType, web
+
+from gateway.domain.channel import (
+    Channel,
+    Draft,
+    Health,
+    Host,
+    Incoming,
+    Outgoing,
+    Pace,
+    Sender,
+    SendLater,
+    SendUncertain,
+)
+from gateway.domain.errors import BadInput, StoreUnavailable
+from gateway.domain.keys import SessionKey
+from gateway.domain.messages import Json
+
+RECEIPT_SECONDS = 10
+MAX_FRAME_BYTES = 16 << 20
+
+
+class TerminalChannel(Channel):
+    def __init__(self, user: str) -> None:
+        self._user = user
+        self._sockets: dict[str, web.WebSocketResponse] = {}
+        self._receipts: dict[str, asyncio.Event] = {}
+
+    async def run(self, host: Host) -> None:
+        await asyncio.Event().wait()  # Terminals come to us.
+
+    def local_routes(self, host: Host) -> Sequence[web.RouteDef]:
+        return [web.get("/terminal", partial(self._attend, host))]
+
+    def health(self) -> Health:
+        return Health(ok=True, detail=f"{len(self._sockets)} open")
+
+    def pace(self, key: SessionKey) -> Pace:
+        return Pace(previews=0.1)
+
+    def reaches(self, key: SessionKey) -> bool:
+        return key.chat_id in self._sockets
+
+    async def send(self, part: Outgoing) -> str:
+        document = part.document
+        frame = {
+            "id": part.id,
+            "reply": part.body,
+            "buttons": [[button.label, button.command] for button in part.buttons],
+            "document": document and [document.name, base64.b64encode(document.data).decode()],
+        }
+        shown = self._receipts[part.id] = asyncio.Event()
+        try:
+            await self._write(part.key, frame)
+            await asyncio.wait_for(shown.wait(), RECEIPT_SECONDS)
+        except TimeoutError:
+            raise SendUncertain("the terminal did not confirm") from None
+        finally:
+            del self._receipts[part.id]
+        return part.id
+
+    async def open_preview(self, draft: Draft) -> str:
+        return draft.id
+
+    async def update_preview(self, draft: Draft, handle: str, markdown: str) -> None:
+        await self._write(draft.key, {"preview": markdown})
+
+    async def _write(self, key: SessionKey, frame: Json) -> None:
+        try:
+            await self._sockets[key.chat_id].send_json(frame)
+        except (KeyError, ConnectionError):
+            raise SendLater("the terminal is closed") from None
+
+    async def _attend(self, host: Host, request: web.Request) -> web.StreamResponse:
+        try:
+            key = SessionKey.parse(request.query.get("key", ""))
+        except BadInput:
+            raise web.HTTPBadRequest from None
+        if key.chat_id in self._sockets:
+            raise web.HTTPConflict
+        socket = web.WebSocketResponse(max_msg_size=MAX_FRAME_BYTES)
+        await socket.prepare(request)
+        self._sockets[key.chat_id] = socket
+        try:
+            async for message in socket:
+                if message.type is WSMsgType.TEXT:
+                    await self._hear(host, key, socket, message.json())
+        finally:
+            self._sockets.pop(key.chat_id, None)
+        return socket
+
+    async def _hear(
+        self, host: Host, key: SessionKey, socket: web.WebSocketResponse, frame: Json
+    ) -> None:
+        if receipt := self._receipts.get(frame.get("shown", "")):
+            receipt.set()
+        if "say" in frame:
+            sender = Sender(self._user, frame["name"])
+            try:
+                await host.accept(
+                    [Incoming(key, uuid.uuid4().hex, sender, frame["say"], time.time())]
+                )
+            except StoreUnavailable as error:
+                await socket.send_json({"accepted": False, "error": str(error)})
+            else:
+                await socket.send_json({"accepted": True})

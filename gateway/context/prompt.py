@@ -1,0 +1,139 @@
+"""A request, as a pure function of a window and the rows that it names."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from gateway.context import wording
+from gateway.context.repair import repaired
+from gateway.domain.backend import Image, PromptMessage, Request
+from gateway.domain.messages import Message
+from gateway.domain.text import estimate_tokens
+from gateway.domain.window import Passage, Reduction, Window
+
+MESSAGE_TOKENS = 4  # a role and its delimiters
+IMAGE_TOKENS = 1500
+RESULT_SHARE = 3  # a tool's result may take a third of what a person's message may
+
+
+@dataclass(frozen=True, slots=True)
+class Background:
+    """The texts of the revisions that a window names."""
+
+    shared: str = ""
+    memory: str = ""
+    summaries: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A stored message, how it is shown (if it is), and the estimated cost of that."""
+
+    message: Message
+    shown: PromptMessage | None
+    tokens: int
+
+
+@dataclass
+class Prompt:
+    """Each message is worded once, when it is added, so a turn costs only what is new in it."""
+
+    window: Window
+    background: Background = field(default_factory=Background)
+    images: dict[str, Image] = field(default_factory=dict)  # by digest
+    recalled: dict[int, Sequence[Passage]] = field(default_factory=dict)  # by message number
+    rows: list[Row] = field(default_factory=list)
+    history_tokens: int = 0
+
+    @property
+    def messages(self) -> list[Message]:
+        return [row.message for row in self.rows]
+
+    @cached_property
+    def system(self) -> str:
+        back = self.background
+        return wording.background(self.window, back.shared, back.memory, back.summaries)
+
+    @cached_property
+    def fixed_tokens(self) -> int:
+        tools = [[tool.name, tool.description, tool.parameters] for tool in self.window.tools]
+        return estimate_tokens(self.system) + estimate_tokens(json.dumps(tools))
+
+    def extend(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            if message.number >= self.window.start:
+                row = show(message, self.window, self.images, self.recalled.get(message.number, ()))
+                self.rows.append(row)
+                self.history_tokens += row.tokens
+
+    def recall(self, number: int, passages: Sequence[Passage]) -> None:
+        """Put passages beside a message that has been added but not yet sent."""
+        self.recalled[number] = passages
+        for index, old in enumerate(self.rows):
+            if old.message.number == number:
+                self.rows[index] = show(old.message, self.window, self.images, passages)
+                self.history_tokens += self.rows[index].tokens - old.tokens
+
+    def request(self, session_id: int) -> Request:
+        messages = repaired(row.shown for row in self.rows if row.shown)
+        return Request(self.system, messages, self.window.tools, cache_key=f"chatkeep-{session_id}")
+
+
+def pictures(message: Message, window: Window) -> list[str]:
+    """The digests of the message's images that this window sends."""
+    if (
+        not (message.attachments and window.vision)
+        or _reduction(message, window) >= Reduction.MEDIA
+    ):
+        return []
+    return [one.digest for one in message.attachments if one.kind == "image" and one.digest]
+
+
+def show(
+    message: Message, window: Window, images: Mapping[str, Image], recalled: Sequence[Passage] = ()
+) -> Row:
+    number, limit, extra = message.number, window.text_limit, 0
+    if window.omitted and window.omitted[0] <= number <= window.omitted[1]:
+        return Row(message, None, 0)
+    if window.squeezed and window.squeezed[0] <= number <= window.squeezed[1]:
+        limit = window.squeezed[2]
+    said = bool(message.content.strip())
+    if message.role == "user" and (said or message.attachments or message.quotes):
+        digests = pictures(message, window)
+        text = wording.user_text(message, window, limit, recalled, bool(digests))
+        shown = PromptMessage("user", text, tuple(images[d] for d in digests if d in images))
+        extra = IMAGE_TOKENS * len(digests)
+    elif message.role == "assistant" and (said or message.tool_calls):
+        shown = _assistant(message, window, limit)
+        extra = sum(10 + estimate_tokens(call.arguments) for call in message.tool_calls)
+        if shown.replay and shown.tool_calls:  # Reasoning is billed again only within its turn.
+            extra += estimate_tokens(str(shown.replay)) // 2
+    elif message.role == "tool":
+        text = wording.clip(message.content, limit // RESULT_SHARE) if said else "(empty)"
+        call_id, failed = message.tool_call_id, message.failed
+        shown = PromptMessage("tool", wording.inert(text), tool_call_id=call_id, failed=failed)
+    else:
+        return Row(message, None, 0)
+    return Row(message, shown, MESSAGE_TOKENS + estimate_tokens(shown.text) + extra)
+
+
+def _assistant(message: Message, window: Window, limit: int) -> PromptMessage:
+    replay = message.replay
+    if replay and (
+        replay.model != window.model
+        or len(message.content) > limit
+        or _reduction(message, window) >= Reduction.REASONING
+    ):
+        replay = None
+    return PromptMessage(
+        "assistant",
+        wording.clip(message.content, limit) if message.content.strip() else "",
+        tool_calls=message.tool_calls,
+        replay=replay.fields if replay else None,
+        prefix_changed=message.number < window.fresh_from,
+    )
+
+
+def _reduction(message: Message, window: Window) -> Reduction:
+    return window.reduction if message.number <= window.reduced_through else Reduction.NONE

@@ -1,0 +1,94 @@
+"""Who may talk to the bot, and how a stranger asks to."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from typing import Literal
+
+from gateway.conversation import notices
+from gateway.domain.channel import Incoming, Sender
+from gateway.domain.errors import BadInput, NotFound
+from gateway.domain.keys import SessionKey
+from gateway.domain.sessions import Person, Session
+from gateway.domain.text import shorten
+from gateway.settings.channels import ChannelSettings
+from gateway.settings.root import Settings
+from gateway.store import outbox, people, sessions
+from gateway.store.database import Tx
+from gateway.store.people import Pairing
+
+Role = Literal["admin", "member"]
+
+CODE_SECONDS = 3600
+CODE_LENGTH = 8
+OPEN_CODES = 50  # so that a crowd of strangers can make the bot say little
+_CODE_LETTERS = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"  # none that look alike
+
+
+def role_of(
+    table: ChannelSettings, sender: Sender, addresses: Sequence[str], granted: str = ""
+) -> Role | None:
+    """`addresses` are the chat's ids, and `granted` is the role that pairing gave."""
+    allow = table.allow
+    if not sender.anonymous:
+        if sender.id in table.admins or granted == "admin":
+            return "admin"
+        if granted or sender.id in allow or any(label in allow for label in sender.labels):
+            return "member"
+    return "member" if "*" in allow or any(one in allow for one in addresses) else None
+
+
+def current_role(settings: Settings, session: Session, person: Person) -> Role | None:
+    """A person's role when they are not writing, such as when their recurring task is due."""
+    if table := settings.channels.get(session.key.channel):
+        sender = Sender(person.key.partition(":")[2], person.name, person.labels)
+        return role_of(table, sender, session.addresses, person.role)
+    return None
+
+
+def person_key(message: Incoming) -> str:
+    return f"{message.key.channel}:{message.sender.id}"
+
+
+async def offer_code(tx: Tx, message: Incoming) -> None:
+    """Give a stranger one code for as long as it lasts. Nothing of their message is kept."""
+    now, person = time.time(), person_key(message)
+    waiting = await people.pairings(tx, now)
+    if len(waiting) >= OPEN_CODES or any(pairing.person == person for pairing in waiting):
+        return
+    code = "".join(secrets.choice(_CODE_LETTERS) for _ in range(CODE_LENGTH))
+    name = shorten(message.sender.name, 80)
+    await people.add_pairing(
+        tx, Pairing(person, code, name, str(message.key), now, now + CODE_SECONDS)
+    )
+    await outbox.add(tx, await sessions.ensure(tx, message.key), notices.PAIRING.format(code=code))
+
+
+async def approve(tx: Tx, code: str, role: Role = "member") -> Person:
+    typed = "".join(filter(str.isalnum, code)).upper()
+    for pairing in await people.pairings(tx, time.time()):
+        if pairing.code == typed:
+            person = await people.save(tx, pairing.person, pairing.name)
+            await people.set_role(tx, person.id, role)
+            await people.remove_pairing(tx, pairing.person)
+            session = await sessions.ensure(tx, SessionKey.parse(pairing.session))
+            await outbox.add(tx, session, notices.WELCOME)
+            return person
+    raise NotFound(
+        "No request has that code. Codes last an hour; a new message then gets a new one."
+    )
+
+
+async def revoke(tx: Tx, settings: Settings, key: str) -> str:
+    """Take back what pairing granted, and say where that leaves the person."""
+    person = await people.find(tx, key.strip())
+    if person is None:
+        raise NotFound("Nobody has that id. Write it as the list shows it: telegram:123456.")
+    channel, _, user_id = person.key.partition(":")
+    table = settings.channels.get(channel, ChannelSettings())
+    configured = role_of(table, Sender(user_id, "", person.labels), ())
+    note = f"The configuration admits {person.key}: change allow or admins under [{channel}]."
+    if configured and not person.role:
+        raise BadInput(note)
+    await people.set_role(tx, person.id, "")
+    return f"Revoked the pairing of {person.key}." + (f" {note}" if configured else "")

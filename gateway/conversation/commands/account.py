@@ -1,0 +1,108 @@
+"""Commands about the person and the chat's own settings."""
+
+import time
+from datetime import datetime
+from functools import partial
+from zoneinfo import ZoneInfo
+
+from gateway.conversation import access
+from gateway.conversation.commands.base import Call, Command, effect, reading
+from gateway.domain.errors import BadInput
+from gateway.domain.text import literal
+from gateway.runtime import Runtime
+from gateway.settings.fields import find_timezone
+from gateway.store import chats, people, usage
+from gateway.store.database import Tx
+
+_PERIODS = {"day": "today", "month": "this month"}
+_PAYERS = {"person": "You", "chat": "This chat", "overall": "Everyone"}
+
+
+def commands(runtime: Runtime) -> list[Command]:
+    return [
+        Command("model", "Show or choose the model", effect(_model)),
+        Command("usage", "Show tokens and cost", reading(runtime.db, partial(_usage, runtime))),
+        Command("timezone", "Show or set the time zone", effect(partial(_timezone, runtime))),
+        Command("whoami", "Show your id and role", _whoami),
+        Command(
+            "access", "List, approve or revoke people", effect(partial(_access, runtime)), True
+        ),
+    ]
+
+
+def _require_charge_of_chat(call: Call) -> None:
+    if not call.may_act_for(None):
+        raise BadInput("In a group, only an admin can change that.")
+
+
+async def _model(tx: Tx, call: Call) -> str:
+    chat = call.profile.chat
+    choices = {name.lower(): name for name in chat.models + chat.other_models}
+    if not call.argument:
+        marks = {call.models[0]: " (in use)"}
+        lines = [f"- {literal(name)}{marks.get(name, '')}" for name in choices.values()]
+        return "\n".join([*lines, "", "Choose with `/model NAME`, or `/model default`."])
+    _require_charge_of_chat(call)
+    wanted = call.argument.lower()
+    if wanted not in (*choices, "default"):
+        raise BadInput(f"Choose from: {literal(', '.join(choices.values()), 1000)}.")
+    await chats.set_model(tx, call.session.chat_id, choices.get(wanted, ""))
+    return f"This chat now uses {literal(choices.get(wanted, chat.models[0]))}."
+
+
+async def _timezone(runtime: Runtime, tx: Tx, call: Call) -> str:
+    zone = runtime.settings.timezone_of(call.session, call.person)
+    if call.argument:
+        _require_charge_of_chat(call)
+        try:
+            zone = find_timezone(call.argument)
+        except ValueError:
+            raise BadInput("I don't know that zone. Try `/timezone Europe/Berlin`.") from None
+        await chats.set_timezone(tx, call.session.chat_id, zone)
+    now = datetime.now(ZoneInfo(zone))
+    return f"This chat's time zone is {literal(zone)}, where it is {now:%H:%M}."
+
+
+async def _usage(runtime: Runtime, tx: Tx, call: Call) -> str:
+    session = call.session
+    share = session.cached_tokens / session.input_tokens if session.input_tokens else 0
+    lines = [
+        f"Input: {session.input_tokens:,} tokens, {share:.0%} of them cached",
+        f"Output: {session.output_tokens:,} tokens",
+        f"Cost of this session: {session.cost:.4f}",
+    ]
+    spent = await usage.spent(tx, session, call.person, time.time(), runtime.settings.timezone)
+    for name, cost in spent.items():
+        who, span = name.split("_")
+        cap = getattr(call.profile.caps, name)
+        if (cost or cap is not None) and (who != "overall" or call.admin):
+            limit = "" if cap is None else f" of {cap:g}"
+            lines.append(f"{_PAYERS[who]}, {_PERIODS[span]}: {cost:.4f}{limit}")
+    return "\n".join(f"- {line}" for line in lines)
+
+
+async def _whoami(call: Call) -> str:
+    lines = [
+        f"You: {literal(call.person.name)}, `{call.person.key}`",
+        f"Role: {'admin' if call.admin else 'member'}",
+        f"Session: `{call.session.key}`",
+        f"Profile: {literal(', '.join(call.profile.names)) or 'the default'}",
+    ]
+    return "\n".join(f"- {line}" for line in lines)
+
+
+async def _access(runtime: Runtime, tx: Tx, call: Call) -> str:
+    match call.argument.split():
+        case ["approve", code, *role] if role in ([], ["member"], ["admin"]):
+            person = await access.approve(tx, code, "admin" if role == ["admin"] else "member")
+            return f"Approved {literal(person.name)}, `{person.key}`."
+        case ["revoke", key]:
+            return literal(await access.revoke(tx, runtime.settings, key), 500)
+        case [] | ["list"] if call.session.private:
+            asking = await people.pairings(tx, time.time())
+            lines = [f"- `{p.person}` {literal(p.name)}: asks with `{p.code}`" for p in asking]
+            lines += [f"- `{p.key}` {literal(p.name)}: {p.role}" for p in await people.granted(tx)]
+            return "\n".join(lines) or "Nobody is asking, and nobody has been paired."
+    raise BadInput(
+        "Use `/access approve CODE [admin]`, `/access revoke ID`, or in private `/access list`."
+    )

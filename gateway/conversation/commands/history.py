@@ -1,0 +1,133 @@
+"""Commands that move through the log, or copy it. None rewrites it."""
+
+from datetime import datetime
+from functools import partial
+from itertools import takewhile
+from zoneinfo import ZoneInfo
+
+from gateway.conversation import queueing
+from gateway.conversation.commands.base import Answer, Call, Command, Effect, effect
+from gateway.domain import paths
+from gateway.domain.channel import Document
+from gateway.domain.errors import BadInput
+from gateway.domain.messages import Message
+from gateway.domain.text import counted, literal
+from gateway.runtime import Runtime
+from gateway.store import branches, inbox, log, sessions, turns
+from gateway.store.database import Signal, Tx
+from gateway.store.inbox import Kind
+
+LISTED_BRANCHES = 10
+EXPORT_BYTES = 45 << 20  # Telegram takes 50 MB
+
+
+def commands(runtime: Runtime) -> list[Command]:
+    return [
+        Command("new", "Start a new conversation; memory stays", effect(_new)),
+        Command("retry", "Answer the last message again", effect(_retry)),
+        Command("undo", "Take back the last exchange", effect(_undo)),
+        Command(
+            "branches", "List earlier conversations, or go to one", partial(_branches, runtime)
+        ),
+        Command("compact", "Summarise the conversation so far", effect(_compact)),
+        Command("export", "Get this session as a file", partial(_export, runtime)),
+    ]
+
+
+async def _is_busy(tx: Tx, call: Call) -> bool:
+    earlier = (entry for entry in await inbox.waiting(tx, call.session) if entry.id < call.id)
+    return bool(await turns.current(tx, call.session.id)) or any(
+        entry.kind in (Kind.MESSAGE, Kind.RETRY, Kind.TASK, Kind.RESET) for entry in earlier
+    )
+
+
+async def _require_idle(tx: Tx, call: Call) -> None:
+    if await _is_busy(tx, call):
+        raise BadInput("I am still working on a reply. Wait for it, or send /stop first.")
+
+
+async def _new(tx: Tx, call: Call) -> str:
+    busy = await _is_busy(tx, call)
+    await inbox.requeue(tx, call.id, Kind.RESET)
+    if busy:
+        return "A new conversation starts after the reply that I am working on. /stop skips it."
+    return "Started a new conversation. I keep my memory, and /branches leads back."
+
+
+async def _own_last_exchange(tx: Tx, call: Call) -> list[Message]:
+    await _require_idle(tx, call)
+    session = await sessions.get(tx, call.session.id) or call.session
+    if not (exchange := await queueing.last_exchange(tx, session)):
+        raise BadInput("This conversation has no message to go back to.")
+    if not call.may_act_for(exchange[0].person_id):
+        raise BadInput("Only the person who asked, or an admin, can take that back.")
+    return exchange
+
+
+async def _undo(tx: Tx, call: Call) -> str:
+    exchange = await _own_last_exchange(tx, call)
+    await branches.mark_undone(tx, call.session.id, exchange)
+    await branches.point_at(tx, call.session.id, exchange[0].parent, "undo")
+    return f"Took back “{literal(exchange[0].content, 60)}” and what followed. /branches has it."
+
+
+async def _retry(tx: Tx, call: Call) -> str:
+    exchange = await _own_last_exchange(tx, call)
+    question = list(takewhile(lambda message: message.role == "user", exchange))
+    await branches.mark_undone(tx, call.session.id, exchange[len(question) :])
+    await branches.point_at(tx, call.session.id, question[-1].number, "retry")
+    await inbox.requeue(tx, call.id, Kind.RETRY)
+    return ""
+
+
+async def _branches(runtime: Runtime, call: Call) -> str | Effect:
+    if not call.argument:
+        zone = ZoneInfo(runtime.settings.timezone_of(call.session, call.person))
+        return await runtime.db.read(_list_branches, call, zone)
+    number = call.argument.removeprefix("#")
+
+    async def switch(tx: Tx) -> str:
+        await _require_idle(tx, call)
+        is_number = number.isdecimal() and len(number) < 16
+        if not (tip := await log.get(tx, call.session.id, int(number)) if is_number else None):
+            raise BadInput("There is no such branch. /branches lists them.")
+        await branches.restore(tx, call.session.id, tip.number)
+        return f"We are back at: “{literal(tip.content, 120)}”"
+
+    return switch
+
+
+async def _list_branches(tx: Tx, call: Call, zone: ZoneInfo) -> str:
+    session = call.session
+    tips = await branches.tips(tx, session.id, LISTED_BRANCHES)
+    if not tips:
+        return "There is no conversation here yet."
+    lines = []
+    for tip in tips:
+        recent = await log.branch(tx, session.id, tip.number, limit=20)
+        asked = next((m.content for m in reversed(recent) if m.role == "user"), "")
+        here = " (current)" if tip.number == session.leaf else ""
+        lines.append(
+            f"- **{tip.number}**{here}, {datetime.fromtimestamp(tip.at, zone):%Y-%m-%d %H:%M}: "
+            f"{literal(asked, 50)} → {literal(tip.content, 50)}"
+        )
+    return "\n".join([*lines, "", f"Go to one with `/branches {tips[-1].number}`."])
+
+
+async def _compact(tx: Tx, call: Call) -> str:
+    if call.session.leaf is None:
+        return "There is nothing to summarise yet."
+    await sessions.renew(tx, [call.session.id], "compact")
+    tx.announce(Signal.CONSOLIDATE, call.session.id)
+    return "From here on I'll work from a summary and our last two exchanges. Nothing is deleted."
+
+
+async def _export(runtime: Runtime, call: Call) -> Answer:
+    from gateway.transfer.exporting import export_for_chat
+
+    if not call.may_act_for(None):
+        raise BadInput("In a group, only an admin can export the conversation.")
+    data = await export_for_chat(runtime.db, call.session, EXPORT_BYTES)
+    name = paths.file_name(str(call.session.key).replace(":", "_"))
+    caption = f"This session: {counted(call.session.last_number, 'message')}, as JSON Lines."
+    return Answer(caption, document=Document(f"{name}.jsonl", data))

@@ -1,0 +1,160 @@
+"""One ordered sender per chat. Every retry of a send happens here."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import structlog
+
+from gateway.domain.channel import (
+    Channel,
+    ChatMoved,
+    Outgoing,
+    SendError,
+    SendLater,
+    SendUncertain,
+    Undeliverable,
+)
+from gateway.domain.workers import Workers
+from gateway.runtime import Runtime
+from gateway.settings.secrets import scrub
+from gateway.store import chats, claims, outbox
+from gateway.store.claims import Claim
+from gateway.store.database import Signal, Tx
+from gateway.store.outbox import Parcel
+
+log = structlog.get_logger()
+
+CLAIM = "delivery"
+FIRST_RETRY_SECONDS = 0.5
+LONGEST_RETRY_SECONDS = 30.0
+PARALLEL_CHATS = 1000
+
+
+class Pacer:
+    """Spaces out all sends on a channel. Each of the live nodes takes an equal share."""
+
+    def __init__(self, count_nodes: Callable[[], int]) -> None:
+        self._count_nodes = count_nodes
+        self._next: defaultdict[str, float] = defaultdict(float)
+
+    def is_free(self, channel: str) -> bool:
+        return self._next[channel] <= time.monotonic()
+
+    async def wait(self, channel: str, spacing: float) -> None:
+        if spacing:
+            now = time.monotonic()
+            slot = max(now, self._next[channel])
+            self._next[channel] = slot + spacing * self._count_nodes()
+            await asyncio.sleep(slot - now)
+
+
+@dataclass(frozen=True, slots=True)
+class _Attempt:
+    claim: Claim
+    parcel: Parcel
+
+
+@dataclass(frozen=True, slots=True)
+class _Sent:
+    platform_id: str
+    last: bool
+
+
+class Delivery:
+    def __init__(self, runtime: Runtime, channels: Mapping[str, Channel], pacer: Pacer) -> None:
+        self._runtime = runtime
+        self._channels = channels
+        self._pacer = pacer
+        self.workers = Workers("delivery", self._deliver, PARALLEL_CHATS)
+        runtime.db.listen(Signal.DELIVER, self.workers.wake)
+
+    async def _deliver(self, chat_id: int) -> float | None:
+        db = self._runtime.db
+        step = await db.write(self._next, chat_id)
+        while isinstance(step, _Attempt):
+            outcome = await self._send(step.parcel)
+            step = await db.insist(self._record, step, outcome)
+        return step
+
+    async def _next(self, tx: Tx, chat_id: int) -> _Attempt | float | None:
+        """Begin the chat's next send, or return how long it must wait."""
+        parcel = await outbox.head(tx, chat_id)
+        channel = self._channels.get(parcel.key.channel) if parcel else None
+        if not parcel or not channel or not channel.reaches(parcel.key):
+            return None
+        now = time.time()
+        if now < parcel.quiet_since:  # The clock was set back.
+            await chats.keep_quiet(tx, chat_id, parcel.quiet_until - parcel.quiet_since)
+            return 0
+        if now < parcel.quiet_until:
+            return parcel.quiet_until - now
+        if not (claim := await claims.take(tx, self._runtime.node, CLAIM, chat_id)):
+            return None
+        await outbox.begin_attempt(tx, parcel.id)
+        return _Attempt(claim, parcel)
+
+    async def _send(self, parcel: Parcel) -> _Sent | SendError:
+        name = parcel.key.channel
+        channel = self._channels[name]
+        try:
+            await self._pacer.wait(name, channel.pace(parcel.key).overall)
+            outgoing, last = _next_part(parcel, channel.split(parcel.text))
+            sent = _Sent(await channel.send(outgoing), last)
+        except SendError as error:
+            log.warning("not sent", session=str(parcel.key), error=str(error))
+            kind = "failed" if isinstance(error, Undeliverable) else "retried"
+            self._runtime.observer.part_sent(name, kind)
+            return error
+        except Exception as error:  # A bug that one reply meets must not block its chat for good.
+            log.exception("the channel failed", session=str(parcel.key))
+            self._runtime.observer.part_sent(name, "failed")
+            return Undeliverable(f"the channel failed with {type(error).__name__}")
+        self._runtime.observer.part_sent(name, "sent")
+        return sent
+
+    async def _record(
+        self, tx: Tx, attempt: _Attempt, outcome: _Sent | SendError
+    ) -> _Attempt | float | None:
+        await claims.release(tx, attempt.claim)
+        parcel, chat_id = attempt.parcel, attempt.claim.subject
+        pause = self._channels[parcel.key.channel].pace(parcel.key).in_chat
+        if isinstance(outcome, _Sent):
+            await outbox.part_sent(tx, parcel.id, outcome.platform_id, last=outcome.last)
+        elif isinstance(outcome, Undeliverable):
+            await outbox.give_up(tx, parcel.id, scrub(str(outcome)))
+        else:
+            unsure = parcel.unsure or isinstance(outcome, SendUncertain)
+            await outbox.attempt_failed(tx, parcel.id, scrub(str(outcome)), unsure=unsure)
+            pause = max(pause, _back_off(parcel, outcome))
+            if isinstance(outcome, ChatMoved):
+                await chats.move(tx, parcel.key.channel, parcel.key.chat_id, outcome.chat_id)
+        if pause:
+            await chats.keep_quiet(tx, chat_id, pause)
+        return await self._next(tx, chat_id)
+
+
+def _next_part(parcel: Parcel, bodies: Sequence[Any]) -> tuple[Outgoing, bool]:
+    index = min(parcel.parts_sent, len(bodies) - 1)
+    last = index == len(bodies) - 1
+    outgoing = Outgoing(
+        key=parcel.key,
+        id=f"{parcel.id}-{parcel.created_at * 1000:.0f}-{index}",  # unique even after a restore
+        body=bodies[index],
+        created_at=parcel.created_at,
+        unsure=parcel.unsure,
+        preview=parcel.preview if index == 0 else "",
+        buttons=parcel.buttons if last else (),
+        document=parcel.document if last else None,
+    )
+    return outgoing, last
+
+
+def _back_off(parcel: Parcel, error: SendError) -> float:
+    if isinstance(error, SendLater) and error.retry_after:
+        return error.retry_after
+    failures = min(parcel.attempts - parcel.parts_sent, 10)
+    return min(FIRST_RETRY_SECONDS * 2.0**failures, LONGEST_RETRY_SECONDS)

@@ -1,0 +1,137 @@
+"""What a person sees while a reply is written: a typing sign, then a preview."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+
+import structlog
+
+from gateway.conversation.delivery import Pacer
+from gateway.domain.channel import Channel, Draft, SendError, SendLater, SendUncertain
+from gateway.domain.errors import StoreUnavailable, Superseded
+from gateway.runtime import Runtime
+from gateway.store import chats, claims, outbox, turns
+from gateway.store.database import Tx
+from gateway.tools.toolbox import Scope
+
+log = structlog.get_logger()
+
+TYPING_AFTER = 0.25  # a quicker reply costs no extra request
+TYPING_EVERY = 4.0
+PREVIEW_AFTER = 1.0
+SHORTEST_PREVIEW_PAUSE = 0.05
+
+
+class Progress:
+    """None of this is promised, so a failure here never fails the turn."""
+
+    def __init__(self, runtime: Runtime, channel: Channel, pacer: Pacer, scope: Scope) -> None:
+        self._db = runtime.db
+        self._channel = channel
+        self._pacer = pacer
+        self._scope = scope
+        self._key = scope.session.key
+        self._streaming = runtime.settings.channels[self._key.channel].streaming
+        self._pieces: list[str] = []
+        self._shown = ""
+        self._drafts = 0
+        self._handle = scope.turn.preview  # "" if one may have been opened
+        self._tasks: list[asyncio.Task[None]] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._writing = asyncio.Lock()
+
+    async def start(self) -> None:
+        if self._scope.session.parent_id is not None:
+            return
+        self._timer = asyncio.get_running_loop().call_later(TYPING_AFTER, self._begin)
+        if self._handle == "":  # Find it now, so that even a quick reply replaces it.
+            with contextlib.suppress(SendError):
+                await self._open()
+
+    def add(self, piece: str) -> None:
+        self._pieces.append(piece)
+
+    def restart(self) -> None:
+        self._pieces.clear()
+
+    async def settle(self) -> str:
+        """Show no more of this text, and hand over the preview for a real message to replace."""
+        self._pieces.clear()
+        async with self._writing:
+            handle, self._handle, self._shown = self._handle or "", None, ""
+            self._drafts += 1
+        return handle
+
+    async def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if not self._tasks:
+            return
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        with contextlib.suppress(SendError, TimeoutError):
+            async with asyncio.timeout(2):
+                await self._channel.typing(self._key, False)
+
+    def _begin(self) -> None:
+        self._tasks.append(asyncio.create_task(self._keep_typing()))
+        if self._streaming:
+            self._tasks.append(asyncio.create_task(self._keep_previewing()))
+
+    async def _keep_typing(self) -> None:
+        while True:
+            with contextlib.suppress(SendError, StoreUnavailable):
+                if await self._db.read(outbox.is_clear, self._scope.session.chat_id):
+                    await self._channel.typing(self._key, True)
+            await asyncio.sleep(TYPING_EVERY)
+
+    async def _keep_previewing(self) -> None:
+        pace = self._channel.pace(self._key)
+        await asyncio.sleep(max(0, PREVIEW_AFTER - TYPING_AFTER))
+        with contextlib.suppress(Superseded, StoreUnavailable):
+            while self._streaming:
+                if self._pieces and self._pacer.is_free(self._key.channel):
+                    async with self._writing:
+                        await self._preview(pace.overall)
+                await asyncio.sleep(max(pace.previews, SHORTEST_PREVIEW_PAUSE))
+
+    async def _preview(self, spacing: float) -> None:
+        chat_id, text = self._scope.session.chat_id, "".join(self._pieces)
+        if not text.strip() or text == self._shown:
+            return
+        if not await self._db.read(outbox.is_clear, chat_id):
+            return
+        await self._pacer.wait(self._key.channel, spacing)
+        try:
+            if handle := self._handle or await self._open():
+                await self._channel.update_preview(self._draft(), handle, text)
+                self._shown = text
+        except SendLater as error:
+            if error.retry_after:
+                await self._db.write(chats.keep_quiet, chat_id, error.retry_after)
+        except SendUncertain:
+            pass
+        except SendError as error:
+            log.info("preview given up", session=str(self._key), error=str(error))
+            self._streaming = False
+
+    async def _open(self) -> str:
+        """The attempt and then the handle are stored before any of the reply is shown."""
+        draft = replace(self._draft(), unsure=self._handle == "")
+        self._handle = ""
+        await self._db.write(self._store_handle, "")
+        handle = await self._channel.open_preview(draft)
+        self._handle, self._streaming = handle or None, self._streaming and bool(handle)
+        await self._db.write(self._store_handle, self._handle)
+        return handle
+
+    async def _store_handle(self, tx: Tx, handle: str | None) -> None:
+        await claims.check(tx, self._scope.claim)
+        await turns.set_preview(tx, self._scope.turn.id, handle)
+
+    def _draft(self) -> Draft:
+        session, turn = self._scope.session, self._scope.turn
+        asker = turn.person.key.partition(":")[2] if turn.person else ""
+        draft_id = f"{turn.id}-{self._drafts}"
+        return Draft(self._key, draft_id, session.private, asker, turn.started_at)

@@ -1,0 +1,127 @@
+"""Starting turns: one at a time in a session, and again from their last step after a crash."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gateway.conversation import fetching, notices, queueing
+from gateway.conversation.turn import Crew, TurnRun, end_turn
+from gateway.domain.messages import Message
+from gateway.domain.sessions import Session, Turn
+from gateway.domain.workers import Workers
+from gateway.store import claims, inbox, log, people, sessions, turns
+from gateway.store.claims import Claim
+from gateway.store.database import Signal, Tx
+from gateway.store.inbox import Entry, Kind
+from gateway.tools.toolbox import Scope
+
+MOST_ATTEMPTS = 3
+MERGED_CHARACTERS_PER_TOKEN = 2  # merged messages may fill about half of the window
+
+
+class _Wait(Enum):
+    FOR_OTHER_SUSPECTS = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class _Start:
+    scope: Scope
+    said: Sequence[Message]
+    unread: Sequence[Entry]
+    more: bool  # other entries are waiting behind this turn
+
+
+class Turns:
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+        self._runtime = runtime = crew.runtime
+        # Last attempts go one by one, so that a poisonous turn takes no bystander down with it.
+        self._last_attempt = asyncio.Lock()
+        self.workers = Workers("turn", self._work, runtime.settings.parallel_turns)
+        runtime.db.listen(Signal.TURN, self.workers.wake)
+        runtime.db.listen(Signal.STOP, self._interrupt)
+
+    def _interrupt(self, session_id: int) -> None:
+        self.workers.cancel(session_id)
+        self.workers.wake(session_id)
+
+    async def _work(self, session_id: int, *, alone: bool = False) -> float | None:
+        start = await self._runtime.db.write(self._begin, session_id, alone)
+        if start is _Wait.FOR_OTHER_SUSPECTS:
+            async with self._last_attempt:
+                return await self._work(session_id, alone=True)
+        if not isinstance(start, _Start):
+            return start
+        await TurnRun(self._crew, start.scope, start.said, start.unread).run()
+        return 0 if start.more else None
+
+    async def _begin(self, tx: Tx, session_id: int, alone: bool) -> _Start | _Wait | float | None:
+        session = await sessions.get(tx, session_id)
+        if session is None or session.key.channel not in self._crew.channels:
+            return None
+        turn = await turns.current(tx, session_id)
+        if turn and turn.state == "parked":
+            return None
+        entries = await inbox.waiting(tx, session)
+        if turn:
+            if turn.attempts == MOST_ATTEMPTS - 1 and not alone:
+                return _Wait.FOR_OTHER_SUSPECTS
+            return await self._resume(tx, session, turn, entries)
+        rest = await queueing.settle_front(tx, session, entries)
+        if len(rest) < len(entries):
+            return 0 if rest else None  # Read the session again: that has changed it.
+        return await self._open(tx, session, entries)
+
+    async def _resume(
+        self, tx: Tx, session: Session, turn: Turn, entries: Sequence[Entry]
+    ) -> _Start | float | None:
+        if not (claim := await claims.take(tx, self._runtime.node, turns.CLAIM, session.id)):
+            return None
+        if turn.attempts >= MOST_ATTEMPTS:
+            await claims.release(tx, claim)
+            error = f"it was cut off {turn.attempts} times"
+            await end_turn(tx, self._crew.toolbox, session, turn, "failed", notices.CRASHED, error)
+            return 0
+        await turns.count_attempt(tx, turn.id)
+        unread = [entry for entry in entries if entry.turn_id == turn.id]
+        path = await log.branch(tx, session.id, session.leaf, start=turn.first_number)
+        said = [message for message in path if message.number >= turn.first_number]
+        return _Start(self._scope(session, turn, claim), said, unread, len(entries) > len(unread))
+
+    async def _open(
+        self, tx: Tx, session: Session, entries: Sequence[Entry]
+    ) -> _Start | float | None:
+        history_tokens = self._runtime.settings.profile(session).chat.history_tokens
+        batch = queueing.next_batch(entries, history_tokens * MERGED_CHARACTERS_PER_TOKEN)
+        more = len(batch) < len(entries)
+        if not batch:
+            return None
+        if not more and (seconds := queueing.hold(batch)):
+            return seconds
+        if not (claim := await claims.take(tx, self._runtime.node, turns.CLAIM, session.id)):
+            return None
+        askers = [entry for entry in batch if entry.kind is not Kind.OVERHEARD]
+        retry = batch[0].kind is Kind.RETRY
+        said = await queueing.last_exchange(tx, session) if retry else []
+        turn = await turns.start(
+            tx,
+            session.id,
+            "task" if batch[0].kind is Kind.TASK else "message",
+            await people.get(tx, askers[-1].person_id),
+            all(entry.admin for entry in askers),
+            said[0].number if said else session.last_number + 1,
+        )
+        unread = batch if fetching.is_needed(batch) else ()
+        if retry:
+            await inbox.take(tx, batch[0].id, turn.id)
+        elif unread:
+            await inbox.assign(tx, unread, turn.id)
+        else:
+            said = await queueing.store(tx, session, batch, turn.id, {})
+            session.root = session.root if session.leaf else said[0].number
+            session.leaf = session.last_number = said[-1].number
+        return _Start(self._scope(session, turn, claim), said, unread, more)
+
+    def _scope(self, session: Session, turn: Turn, claim: Claim) -> Scope:
+        return Scope(session, turn, claim, self._runtime.settings.profile(session, turn.person))

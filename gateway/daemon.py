@@ -1,0 +1,156 @@
+"""The one place where the parts are wired together."""
+
+import asyncio
+import gc
+import signal
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from functools import partial
+
+import structlog
+
+from gateway.admin import control, listeners, systemd
+from gateway.admin.monitor import Monitor
+from gateway.admin.services import Services
+from gateway.admin.site import build_site
+from gateway.backends.registry import Backends
+from gateway.conversation.pipeline import Pipeline
+from gateway.domain.channel import Channel
+from gateway.domain.errors import ConfigError
+from gateway.domain.observer import Observer
+from gateway.memory.recall import Recall
+from gateway.memory.service import Memory
+from gateway.runtime import Runtime
+from gateway.schedule import housekeeping
+from gateway.schedule.scheduler import Scheduler
+from gateway.settings.channels import installed_channels
+from gateway.settings.loading import load_settings, secrets_in
+from gateway.settings.reloading import reloaded
+from gateway.settings.root import Config, Settings
+from gateway.store.node import Node
+from gateway.store.opening import open_database
+from gateway.tools.toolbox import Toolbox
+
+log = structlog.get_logger()
+
+
+def create_channels(settings: Settings, only: str | None = None) -> dict[str, Channel]:
+    plugins = installed_channels()
+    return {
+        name: plugins[name].create(table)
+        for name, table in settings.channels.items()
+        if only in (None, name)
+    }
+
+
+@asynccontextmanager
+async def open_services(
+    config: Config, observer: Observer | None = None
+) -> AsyncIterator[Services]:
+    """The store and what acts on it, with no background work. The caller holds the state's lock."""
+    settings = config.current
+    async with AsyncExitStack() as stack:
+        db = await stack.enter_async_context(open_database(settings))
+        node = Node(db)
+        await node.start()
+        stack.push_async_callback(node.close)
+        backends = Backends(settings.models, settings.state_dir)
+        stack.push_async_callback(backends.close)
+        runtime = Runtime(config, db, backends, observer or Observer(), node.id)
+        memory, recall = Memory(runtime), Recall(runtime)
+        stack.push_async_callback(memory.close)
+        stack.push_async_callback(recall.close)
+        yield Services(runtime, node, memory, recall)
+
+
+@asynccontextmanager
+async def running(
+    config: Config, channels: Mapping[str, Channel], *, listening: bool = True
+) -> AsyncIterator[Services]:
+    """A whole daemon, which drains on leaving. The caller holds the state's lock."""
+    settings, monitor = config.current, Monitor()
+    async with AsyncExitStack() as stack:
+        for channel in channels.values():
+            stack.push_async_callback(channel.close)
+        services = await stack.enter_async_context(open_services(config, monitor))
+        services = replace(services, channels=channels, started_at=time.time())
+        runtime, memory, recall = services.runtime, services.memory, services.recall
+        toolbox = Toolbox(runtime, memory, recall)
+        pipeline = Pipeline(runtime, services.node, channels, memory, recall, toolbox)
+        hosts = pipeline.hosts
+
+        local = [route for name, one in channels.items() for route in one.local_routes(hosts[name])]
+        await stack.enter_async_context(control.serve_control(services, local))
+        if listening:
+            site = listeners.listen(
+                build_site(services, monitor), "http.listen", settings.http.listen
+            )
+            services.addresses["listen"] = await stack.enter_async_context(site)
+        if public := [
+            route for name, one in channels.items() for route in one.webhooks(hosts[name])
+        ]:
+            webhooks = listeners.serve_webhooks(settings.http, public)
+            services.addresses["webhooks"] = await stack.enter_async_context(webhooks)
+
+        await monitor.start(services)
+        stack.push_async_callback(monitor.close)
+        await memory.start()
+        await recall.start()
+        for part in (toolbox, pipeline, _scheduler(services)):
+            await part.start()
+            stack.push_async_callback(part.close)
+        yield services
+
+
+def _scheduler(services: Services) -> Scheduler:
+    runtime = services.runtime
+    scheduler = Scheduler(runtime)
+    scheduler.add(
+        "consolidation", runtime.settings.memory.schedule, services.memory.consolidate_all
+    )
+    tidy = partial(housekeeping.tidy, runtime, services.memory)
+    scheduler.add("housekeeping", housekeeping.SCHEDULE, tidy)
+    return scheduler
+
+
+async def serve(config: Config) -> None:
+    """Run until SIGTERM or SIGINT. The caller holds the state's lock."""
+    settings, stop, loop = config.current, asyncio.Event(), asyncio.get_running_loop()
+    for _, secret in secrets_in(settings):
+        secret.reveal()  # A missing one is a mistake to report now, not at its first use.
+    loop.add_signal_handler(signal.SIGTERM, stop.set)
+    loop.add_signal_handler(signal.SIGINT, stop.set)
+    loop.add_signal_handler(signal.SIGHUP, partial(reload, config))
+    watchdog = asyncio.create_task(systemd.feed_watchdog())
+    starting = asyncio.create_task(systemd.extend_start())
+    async with running(config, create_channels(settings)) as services:
+        for name in settings.chat.models:
+            services.runtime.backends.get(name)  # Its own keys are checked only now.
+        starting.cancel()
+        gc.freeze()  # What start-up made lives for good, so collections can skip it.
+        systemd.notify("READY=1")
+        _log_start(settings)
+        await stop.wait()
+        systemd.notify("STOPPING=1")
+        log.info("draining")
+    watchdog.cancel()
+
+
+def _log_start(settings: Settings) -> None:
+    log.info("ready", channels=",".join(settings.channels), state_dir=str(settings.state_dir))
+    for name, table in settings.channels.items():
+        if not table.allow and not table.admins:
+            fix = f"add a user id to allow under [{name}], or use `chatkeep access approve`"
+            log.warning("nobody is allowed in yet", channel=name, fix=fix)
+
+
+def reload(config: Config) -> None:
+    assert config.path
+    try:
+        config.current, waiting = reloaded(config.current, load_settings(config.path))
+    except ConfigError as error:
+        log.error("reload refused; the old settings stay", error=str(error))
+    else:
+        log.info("reloaded", needs_restart=",".join(waiting))
