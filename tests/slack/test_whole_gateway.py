@@ -1,0 +1,80 @@
+"""The channel with the real core behind it."""
+
+import asyncio
+import re
+import socket
+
+import pytest
+
+from tests.servers.model import Answer
+from tests.servers.slack import BOT_USER
+from tests.support.gateway import SLACK_MEMBER, SLACK_OTHER, SLACK_STRANGER
+from tests.support.waiting import until
+
+BOT = f"<@{BOT_USER}>"
+
+
+@pytest.fixture
+def slack(gateway):
+    gateway.add_slack()
+    gateway.configure(telegram=None)
+    return gateway.slack
+
+
+async def test_a_joined_thread_is_read_in_and_needs_no_further_mention(gateway, slack):
+    await gateway.start()
+    root = slack.missed(SLACK_MEMBER, "C1", "the launch is on Friday")
+    await gateway.ask_slack(f"{BOT} when?", channel="C1", thread_ts=root)
+    assert "the launch is on Friday" in gateway.model.requests[-1].text
+    assert "and where?" in await gateway.ask_slack("and where?", channel="C1", thread_ts=root)
+
+
+async def test_a_stop_typed_in_a_thread_ends_its_turn(gateway, slack):
+    gateway.model.answer = lambda seen: Answer("Never finished", hold=asyncio.Event())
+    await gateway.start()
+    root = await slack.say(SLACK_MEMBER, "C1", f"{BOT} think")
+    await until(lambda: slack.statuses.get(("C1", root)) or slack.texts("C1"))
+    await gateway.ask_slack(f"{BOT} !stop", channel="C1", thread_ts=root)
+    await until(lambda: not slack.statuses.get(("C1", root)))
+    assert len(gateway.model.requests) == 1
+
+
+async def test_workspace_admits_a_member_but_not_a_guest(gateway, slack):
+    slack.users[SLACK_STRANGER] = {"is_restricted": True}
+    await gateway.start(slack={"allow": ["workspace"]})
+    await slack.say(SLACK_STRANGER, "C1", f"{BOT} secret", files=[slack.file("a.txt", b"x")])
+    await gateway.ask_slack(f"{BOT} hello", SLACK_OTHER, "C1")
+    assert (len(gateway.model.requests), len(slack.texts("C1")), slack.downloads) == (1, 1, [])
+
+
+async def test_what_slack_gave_up_on_is_answered_once(gateway, slack):
+    await gateway.start()
+    await gateway.ask_slack("before", channel="D1")
+    await gateway.stop()
+    slack.missed(SLACK_MEMBER, "D1", "during")
+    await gateway.start()
+    await slack.say(SLACK_MEMBER, "D1", "after")
+    await until(lambda: "after" in "".join(slack.texts("D1")))
+    said = [m.content for m in await gateway.messages("slack:D1") if m.role == "user"]
+    assert re.findall("before|during|after", " ".join(said)) == ["before", "during", "after"]
+
+
+@pytest.mark.parametrize("way", ["socket", "events"])
+async def test_a_kill_mid_stream_leaves_one_whole_reply(gateway, slack, way):
+    if way == "events":
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        gateway.configure(http={"webhooks": address})
+        gateway.add_slack(events=True, app_token=None)
+        slack.events_url = f"http://{address}/slack"
+    gateway.model.answer = lambda seen: Answer("A first try. " * 20, hold=asyncio.Event())
+    await gateway.spawn()
+    await slack.say(SLACK_MEMBER, "C1", f"{BOT} write")
+    await until(lambda: "first try" in "".join(slack.texts("C1")))
+    await gateway.kill()
+    gateway.model.answer = lambda seen: "The whole reply."
+    await gateway.start()
+    await until(lambda: "The whole reply." in slack.texts("C1"))
+    assert [(m["text"], m["streaming_state"]) for m in slack.messages("C1")] == [
+        ("The whole reply.", "completed")
+    ]
