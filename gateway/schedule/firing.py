@@ -2,6 +2,9 @@
 
 import time
 
+import structlog
+
+from gateway.conversation.access import current_role
 from gateway.domain.sessions import Session
 from gateway.domain.text import shorten
 from gateway.settings.root import Settings
@@ -13,6 +16,8 @@ from gateway.store.jobs import Job
 from gateway.tools.reminders import clock
 from gateway.tools.subagents import LONGEST_DESCRIPTION
 
+log = structlog.get_logger()
+
 LATE_SECONDS = 300.0
 
 
@@ -20,9 +25,13 @@ async def fire(tx: Tx, job: Job, settings: Settings) -> None:
     session, person = await sessions.get(tx, job.session_id), await people.get(tx, job.person_id)
     if session is None:
         return
-    admin = False
+    # A job from the command line has no maker, and a member's rights.
+    role = current_role(settings, session, person) if person else "member"
+    if role is None:
+        log.warning("skipped a job whose maker has lost access", job=job.id)
+        return
     if job.kind == "task":
-        await _start_task(tx, job, session, admin)
+        await _start_task(tx, job, session, role == "admin")
         return
     late = time.time() - job.due_at > LATE_SECONDS
     note = f"\n\n(This was due {clock(job.due_at, job.timezone)}.)" if late else ""

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support.acting import open_bench
+
+
+@pytest.fixture
+async def bench(db, tmp_path):
+    async with open_bench(db, tmp_path) as opened:
+        yield opened

@@ -1,0 +1,259 @@
+import asyncio
+import time
+from dataclasses import replace
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from gateway.domain.errors import BadInput, ChatkeepError
+from gateway.schedule import scheduler
+from gateway.schedule.scheduler import Scheduler
+from gateway.store import chats, children, jobs
+from gateway.store.database import Signal
+from tests.support.acting import ANN, BOB, GROUP
+from tests.support.waiting import until
+
+YEARLY = "0 0 1 7 *"
+DAY = 86400.0
+
+
+@pytest.fixture
+async def start(bench, monkeypatch):
+    monkeypatch.setattr(scheduler, "LONGEST_SLEEP_SECONDS", 0.02)
+    started = []
+
+    async def start(node="here", **chores):
+        started.append(Scheduler(replace(bench.runtime, node=node)))
+        for name, (schedule, action) in chores.items():
+            started[-1].add(name, schedule, action)
+        await started[-1].start()
+        await looks(bench)
+        return started[-1]
+
+    yield start
+    for one in started:
+        await one.close()
+
+
+async def looks(bench):
+    """Wait until the scheduler has dealt with all that is due, by having it fire a marker."""
+    session = await bench.session("telegram:999")
+    marker = jobs.Job(0, "reminder", session.id, "marker", "", "UTC", time.time())
+    marker_id = await bench.db.write(jobs.add, marker)
+
+    async def fired():
+        return await bench.db.read(jobs.get, marker_id) is None
+
+    await until(fired)
+
+
+async def make_due(bench, ago=1.0):
+    async def work(tx):
+        await tx.execute("UPDATE jobs SET due_at = ?", time.time() - ago)
+        tx.announce(Signal.SCHEDULE, 0)
+
+    await bench.db.write(work)
+
+
+async def said(bench):
+    return [text for text in await bench.said() if not text.startswith(("Using", "Reminder: mark"))]
+
+
+async def only_job(bench):
+    (job,) = await bench.db.read(jobs.everything)
+    return job
+
+
+async def add(bench, key=ANN, who=ANN, **arguments):
+    scope = await bench.turn(key, who)
+    result = await bench.result(scope, "reminders", **{"action": "add", "text": "tea"} | arguments)
+    await bench.end(scope)
+    return result
+
+
+class Chore:
+    def __init__(self):
+        self.runs, self.may_finish = 0, asyncio.Event()
+
+    async def __call__(self):
+        self.runs += 1
+        await self.may_finish.wait()
+
+
+async def idle(bench):
+    async def released():
+        return not await bench.rows("SELECT 1 FROM claims WHERE kind = 'job'")
+
+    await until(released)
+    await looks(bench)
+
+
+async def test_a_chore_runs_once_after_downtime_on_one_node_and_never_overlaps(bench, start):
+    chore = Chore()
+    await (await start(backup=(YEARLY, chore))).close()
+    await make_due(bench, 3 * 365 * DAY)
+    await bench.db.write(lambda tx: tx.execute("INSERT INTO nodes VALUES ('there', 1e12)"))
+    await asyncio.gather(*(start(node, backup=(YEARLY, chore)) for node in ("here", "there")))
+    await until(lambda: chore.runs)
+    await make_due(bench)  # Its next time comes while it is still running.
+    await looks(bench)
+    chore.may_finish.set()
+    await idle(bench)
+    assert chore.runs == 1 and (await only_job(bench)).due_at > time.time()
+
+
+async def test_a_chore_that_a_shutdown_cut_off_is_still_owed(bench, start):
+    chore = Chore()
+    first = await start(backup=(YEARLY, chore))
+    await make_due(bench)
+    await until(lambda: chore.runs)
+    await first.close()
+    await start(backup=(YEARLY, chore))
+    await until(lambda: chore.runs == 2)
+
+
+async def test_a_failed_chore_is_reported_and_waits_for_its_next_time(bench, start):
+    async def fail():
+        raise ChatkeepError("the bucket is gone")
+
+    await start(backup=(YEARLY, fail))
+    await make_due(bench)
+    assert "the bucket is gone" in await until(lambda: bench.troubles.open.get("chore backup"))
+    await idle(bench)
+    assert (await only_job(bench)).runs == 1
+
+
+def local(job):
+    return f"{datetime.fromtimestamp(job.due_at, ZoneInfo(job.timezone)):%H:%M} {job.timezone}"
+
+
+async def becomes(bench, expected):
+    async def timed():
+        return [local(job) for job in await bench.db.read(jobs.everything)] == expected
+
+    await until(timed)
+
+
+async def test_a_changed_schedule_or_zone_takes_effect(bench, start):
+    running = await start(backup=(YEARLY, Chore()))
+    running.add("backup", "30 4 1 7 *", Chore())
+    await becomes(bench, ["04:30 UTC"])
+    bench.configure(timezone="Asia/Tokyo")
+    await becomes(bench, ["04:30 Asia/Tokyo"])
+    running.add("backup", None, Chore())
+    await becomes(bench, [])
+
+
+async def test_a_job_timed_by_a_clock_far_ahead_is_timed_again(bench, start):
+    await add(bench, cron=YEARLY)
+    ahead = time.time() + 3650.3 * DAY
+    await bench.db.write(
+        lambda tx: tx.execute("UPDATE jobs SET due_at = ?, timed_at = ?", ahead + 60, ahead)
+    )
+    await start()
+    await becomes(bench, ["00:00 UTC"])
+    assert (await only_job(bench)).due_at < time.time() + 367 * DAY
+
+
+async def test_a_recurring_reminder_follows_the_chats_zone(bench, start):
+    await add(bench, cron="15 7 1 7 *")
+    await start()
+    await bench.db.write(chats.set_timezone, (await bench.session()).chat_id, "Asia/Tokyo")
+    await becomes(bench, ["07:15 Asia/Tokyo"])
+
+
+async def test_a_reminder_fires_once_in_its_topic_and_says_that_it_is_late(bench, start):
+    await add(bench, f"{GROUP}:7", text="remind me to stretch", in_minutes=5)
+    await make_due(bench, DAY)
+    await start()
+    await looks(bench)
+    (text,) = await said(bench)
+    assert text.startswith("Reminder: remind me to stretch") and "This was due" in text
+    sent = await bench.rows("SELECT session_id FROM outbox WHERE text = ?", text)
+    assert sent == [((await bench.session(f"{GROUP}:7")).id,)]
+    assert not await bench.db.read(jobs.everything)
+
+
+async def test_a_time_is_read_in_the_chats_zone(bench):
+    bench.configure(chat={"timezone": "Asia/Tokyo"})
+    assert "07:15 Asia/Tokyo" in await add(bench, at="2090-01-02 07:15")
+    assert (await only_job(bench)).due_at % DAY == 22.25 * 3600
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ({"at": "2020-01-01 09:00"}, "has passed: it is now"),
+        ({"in_minutes": -5}, "has passed"),
+        ({"in_minutes": 1e300}, "years away"),
+        ({"in_minutes": 10**400}, "no usable time"),
+        ({"at": "tomorrow"}, "YYYY-MM-DD HH:MM"),
+        ({"at": "2090-02-30 09:00"}, "that exist"),
+        ({"at": "2090-02-03"}, "YYYY-MM-DD HH:MM"),
+        ({"cron": "daily"}, "five fields"),
+        ({"cron": YEARLY, "in_minutes": 1}, "exactly one"),
+        ({}, "exactly one"),
+        ({"in_minutes": 1, "text": " "}, "Give a text"),
+    ],
+)
+async def test_an_unusable_reminder_is_refused_with_the_reason(bench, arguments, complaint):
+    assert complaint in await add(bench, **arguments)
+    assert not await bench.db.read(jobs.everything)
+
+
+async def test_a_chat_has_a_limited_number_of_jobs(bench):
+    bench.configure(tools={"jobs": 1})
+    await add(bench, in_minutes=5)
+    assert "limit of 1" in await add(bench, in_minutes=5)
+
+
+async def test_a_job_is_seen_only_in_its_chat_and_cancelled_only_by_its_maker_or_an_admin(bench):
+    await add(bench, GROUP, cron=YEARLY)
+    cancel = f"/reminders cancel {(await only_job(bench)).id}"
+    assert "tea" in await bench.command("/reminders", GROUP, BOB)
+    assert "tea" not in await bench.command("/reminders", BOB, BOB)
+    with pytest.raises(BadInput, match="no reminder"):
+        await bench.command(cancel, BOB, BOB, admin=True)
+    with pytest.raises(BadInput, match="Only the person"):
+        await bench.command(cancel, GROUP, BOB)
+    await bench.command(cancel, GROUP, ANN)
+    assert not await bench.db.read(jobs.everything)
+
+
+async def task_turn(bench):
+    await make_due(bench)
+    await looks(bench)
+    (child,) = await bench.db.read(children.of_parent, (await bench.session()).id)
+    return await bench.turn(child.key)
+
+
+async def test_a_task_neither_overlaps_nor_makes_jobs_nor_speaks_without_news(bench, start):
+    await add(bench, cron=YEARLY, task=True)
+    await start()
+    scope = await task_turn(bench)
+    assert "not allowed" in await bench.result(scope, "reminders", action="list")
+    assert (await task_turn(bench)).turn == scope.turn and (await only_job(bench)).runs == 1
+    await bench.end(scope, text="NOTHING_TO_REPORT")
+    await bench.end(await task_turn(bench), text="It is ready.")
+    for _ in range(2):
+        await bench.end(await task_turn(bench), "failed", "The model is away.")
+    assert await said(bench) == ["It is ready.", "The task “tea” failed. The model is away."]
+
+    await task_turn(bench)
+    await bench.command(f"/reminders cancel {(await only_job(bench)).id}")
+    assert not await bench.rows("SELECT 1 FROM turns WHERE finished_at IS NULL")
+
+
+@pytest.mark.parametrize("task", [False, True])
+async def test_a_job_rests_while_its_maker_has_no_access(bench, start, task):
+    await add(bench, cron=YEARLY, task=task)
+    bench.configure(telegram={"token": "1:unused", "allow": [2]})
+    await start()
+    await make_due(bench)
+    await looks(bench)
+    assert (await only_job(bench)).runs == 0
+    bench.configure()
+    await make_due(bench)
+    await looks(bench)
+    assert (await only_job(bench)).runs == 1

@@ -1,0 +1,93 @@
+"""A real MCP server, built with the official SDK.
+
+`python mcp_server.py FOLDER` speaks over stdio, and with a PORT added over HTTP on loopback, where
+it wants TOKEN. Notes go to FOLDER/notes, so that a test can count side effects.
+"""
+
+import asyncio
+import json
+import os
+import socket
+import sys
+from pathlib import Path
+
+TOKEN = "stand-in-mcp-token"
+
+
+def command(folder):
+    return [sys.executable, __file__, str(folder)]
+
+
+def notes(folder):
+    path = Path(folder, "notes")
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def build(folder):
+    from mcp.server.mcpserver import Image, MCPServer
+    from mcp.server.mcpserver.exceptions import ToolError
+    from mcp.types import ToolAnnotations
+
+    server = MCPServer("notes", log_level="WARNING")
+    reading = server.tool(annotations=ToolAnnotations(read_only_hint=True))
+
+    async def note(text, until):
+        with (folder / "notes").open("a") as file:
+            print(text, file=file)
+        while until and not (folder / until).exists():
+            await asyncio.sleep(0.01)
+
+    @server.tool()
+    async def write(text: str, until: str = "") -> str:
+        """Add a note, then wait for the file `until`."""
+        await note(text, until)
+        return f"wrote {text}"
+
+    @reading
+    async def look(text: str, until: str = "", times: int = 1) -> str:
+        """Say the text back once the file `until` exists."""
+        await note(f"looked at {text}", until)
+        return text * times
+
+    @reading
+    def environment() -> str:
+        return json.dumps(dict(os.environ))
+
+    @reading
+    def pid() -> int:
+        return os.getpid()
+
+    @reading
+    def picture() -> Image:
+        return Image(data=b"\x89PNG", format="png")
+
+    @server.tool(name="always.fails")
+    def always_fails() -> str:
+        raise ToolError("the notebook is full")
+
+    @server.tool()
+    def crash() -> str:
+        os._exit(1)
+
+    return server
+
+
+def serve_http(server, port):
+    import uvicorn
+    from starlette.responses import Response
+
+    app = server.streamable_http_app()
+
+    async def guarded(scope, receive, send):
+        key = dict(scope.get("headers", ())).get(b"authorization")
+        allowed = scope["type"] != "http" or key == f"Bearer {TOKEN}".encode()
+        await (app if allowed else Response(status_code=401))(scope, receive, send)
+
+    listener = socket.create_server(("127.0.0.1", port))
+    print(listener.getsockname()[1], flush=True)
+    uvicorn.Server(uvicorn.Config(guarded, log_level="error")).run([listener])
+
+
+if __name__ == "__main__":
+    built = build(Path(sys.argv[1]))
+    serve_http(built, int(sys.argv[2])) if sys.argv[2:] else built.run()

@@ -1,0 +1,159 @@
+"""The toolbox and the scheduler on a real store, with the test playing the turn."""
+
+import json
+from contextlib import asynccontextmanager
+from itertools import count
+
+from gateway.backends.registry import Backends
+from gateway.conversation.commands import tools as tool_commands
+from gateway.conversation.commands.base import Answer, Call
+from gateway.domain.backend import ToolSpec
+from gateway.domain.keys import SessionKey
+from gateway.domain.messages import Message, ToolCall
+from gateway.domain.observer import Observer
+from gateway.memory.recall import Recall
+from gateway.memory.service import Memory
+from gateway.runtime import Runtime
+from gateway.settings.loading import parse_settings
+from gateway.settings.root import Config
+from gateway.store import claims, inbox, log, people, sessions, tool_runs, turns
+from gateway.tools.base import Scope, Tool, schema
+from gateway.tools.toolbox import Toolbox
+
+ANN, BOB = "telegram:1", "telegram:2"
+GROUP = "telegram:-5"
+BASE = {
+    "models": {"main": {"api": "openai", "base_url": "http://127.0.0.1:9/v1", "model": "unused"}},
+    "telegram": {"token": "1:unused", "allow": [1, 2]},
+}
+
+
+class Troubles(Observer):
+    def __init__(self):
+        self.open = {}
+
+    def trouble(self, cause, text):
+        self.open[cause] = text
+
+    def resolved(self, cause):
+        self.open.pop(cause, None)
+
+
+class Bench:
+    def __init__(self, db, folder):
+        self.db, self.folder, self.troubles = db, folder, Troubles()
+        self.config = Config(None)
+        self.configure()
+        backends = Backends({}, folder)
+        self.runtime = Runtime(self.config, db, backends, self.troubles, "here")
+        self.toolbox = self.new_toolbox()
+        self._ids = count(1)
+
+    def configure(self, **tables):
+        self.config.current = parse_settings(BASE | {"state_dir": str(self.folder)} | tables)
+
+    def new_toolbox(self):
+        return Toolbox(self.runtime, Memory(self.runtime), Recall(self.runtime))
+
+    def add_tool(self, name, action=None, default="allow", **traits):
+        """Return the list of the arguments with which it has run."""
+        ran = []
+
+        async def run(use):
+            ran.append(use.arguments)
+            return await action(use) if action else f"{name} ran"
+
+        spec = ToolSpec(name, "", schema([], n={"type": "integer"}))
+        self.toolbox._built_in[name] = Tool(spec, run, default, **traits)
+        return ran
+
+    async def session(self, key=ANN):
+        key = SessionKey.parse(key)
+        return await self.db.write(sessions.ensure, key, private=not key.chat_id.startswith("-"))
+
+    async def turn(self, key=ANN, who=ANN, admin=False):
+        """Begin a turn, or take up the session's open one as a restarted daemon would."""
+        session = await self.session(str(key))
+
+        async def begin(tx):
+            turn = await turns.current(tx, session.id)
+            if turn is None:
+                for entry in await inbox.waiting(tx, session):
+                    await inbox.take(tx, entry.id)
+                person = await people.save(tx, who, who)
+                (first,) = await log.append(tx, session.id, [Message("user", "please")])
+                turn = await turns.start(tx, session.id, "message", person, admin, first.number)
+            claim = await claims.take(tx, "here", turns.CLAIM, session.id)
+            return Scope(session, turn, claim, self.config.current.profile(session, turn.person))
+
+        return await self.db.write(begin)
+
+    async def offered(self, scope):
+        return [spec.name for spec in (await self.toolbox.offer(scope)).tools]
+
+    async def call(self, scope, *wanted):
+        """Each is a ToolCall, or a name and arguments. Return the results, or None if parked."""
+        calls = tuple(
+            one
+            if isinstance(one, ToolCall)
+            else ToolCall(f"c{next(self._ids)}", one[0], json.dumps(one[1]))
+            for one in wanted
+        )
+        asking = Message("assistant", "", tool_calls=calls)
+        (stored,) = await self.db.write(log.append, scope.session.id, [asking])
+        return await self._run(scope, stored)
+
+    async def result(self, scope, name, **arguments):
+        (message,) = await self.call(scope, (name, arguments))
+        return message.content
+
+    async def resume(self, key=ANN):
+        scope = await self.turn(key)
+        return await self._run(
+            scope, await self.db.read(log.get, scope.session.id, scope.session.leaf)
+        )
+
+    async def _run(self, scope, message):
+        results = await self.toolbox.run(scope, message.number, message.tool_calls)
+        await self.db.write(log.append, scope.session.id, results or [])
+        return results
+
+    async def end(self, scope, ending="answered", text="done"):
+        async def finish(tx):
+            await turns.finish(tx, scope.turn.id, ending)
+            await self.toolbox.turn_ended(tx, scope.session, scope.turn, ending, text)
+
+        await self.db.write(finish)
+
+    async def command(self, line, key=ANN, who=ANN, admin=False):
+        name, _, argument = line.removeprefix("/").partition(" ")
+        session, person = await self.session(key), await self.db.write(people.save, who, who)
+        profile = self.config.current.profile(session, person)
+        known = {one.name: one for one in tool_commands.commands(self.runtime, self.toolbox)}
+        call = Call(next(self._ids), session, person, admin, argument, profile)
+        answer = await known[name].run(call)
+        answer = await self.db.write(answer) if callable(answer) else answer
+        return answer.text if isinstance(answer, Answer) else answer
+
+    async def rows(self, sql, *values):
+        return [tuple(row) for row in await self.db.read(lambda tx: tx.rows(sql, *values))]
+
+    async def said(self):
+        return [text for (text,) in await self.rows("SELECT text FROM outbox ORDER BY id")]
+
+    async def runs(self, key=ANN):
+        session = await self.session(str(key))
+        return (await self.db.read(tool_runs.recent, session.id, 5000))[::-1]
+
+    async def states(self, key=ANN):
+        return [run.state for run in await self.runs(key)]
+
+
+@asynccontextmanager
+async def open_bench(db, folder):
+    bench = Bench(db, folder)
+    await db.write(claims.join, "here")
+    try:
+        yield bench
+    finally:
+        await bench.toolbox.close()

@@ -1,0 +1,162 @@
+import asyncio
+
+import pytest
+
+from gateway.domain.errors import Superseded
+from gateway.domain.messages import ToolCall
+from gateway.settings.secrets import Secret
+from gateway.store import tool_runs, tool_texts, turns
+from gateway.tools import execution
+from tests.support.acting import BOB, GROUP
+from tests.support.waiting import until
+
+
+async def hang(_):
+    await asyncio.Event().wait()
+
+
+async def test_calls_run_at_once_and_answer_in_order_with_one_progress_line(bench):
+    together = asyncio.Barrier(3)
+
+    async def meet(use):
+        await together.wait()
+        return f"result {use.arguments['n']}"
+
+    bench.add_tool("meet", meet)
+    scope = await bench.turn()
+    for _ in range(2):
+        results = await bench.call(scope, *(("meet", {"n": n}) for n in range(3)))
+        assert [r.content for r in results] == ["result 0", "result 1", "result 2"]
+    assert await bench.said() == ["Using `meet`…"]
+
+
+@pytest.mark.parametrize(
+    ("call", "complaint"),
+    [
+        (ToolCall("a", "act", '{"n": '), "not valid JSON"),
+        (ToolCall("a", "act", '{"n": NaN}'), "not valid JSON"),
+        (ToolCall("a", "act", "[" * 100_000), "not valid JSON"),
+        (ToolCall("a", "act", "[1]"), "must be a JSON object"),
+        (ToolCall("a", "act", '{"n": "one"}'), "$.n"),
+        (ToolCall("a", "act", " " * 1_000_001), "longer than"),
+        (ToolCall("a", "", "{}"), "names no tool"),
+        (ToolCall("a", "shell\x00", "{}"), "no tool called shell"),
+        (ToolCall("repeated_1", "act", "{}"), "repeats the id"),
+    ],
+    ids=range(9),
+)
+async def test_a_bad_call_gets_an_error_and_only_its_sound_neighbour_runs(bench, call, complaint):
+    ran = bench.add_tool("act")
+    bad, good = await bench.call(await bench.turn(), call, ("act", {"n": 7}))
+    assert bad.failed and complaint in bad.content and bad.tool_call_id == call.id
+    assert not good.failed and ran == [{"n": 7}]
+
+
+async def test_the_small_liberties_that_models_take_are_accepted(bench):
+    ran = bench.add_tool("act")
+    written = ("", '{"n": null}', '{"note": "\\ud83d"}')
+    await bench.call(await bench.turn(), *(ToolCall(f"i{len(w)}", "act", w) for w in written))
+    assert ran == [{}, {}, {"note": "\ufffd"}]
+
+
+async def test_one_message_may_make_only_so_many_calls(bench):
+    ran = bench.add_tool("act")
+    results = await bench.call(await bench.turn(), *[("act", {})] * 40)
+    assert (len(results), len(ran)) == (40, execution.MOST_CALLS)
+
+
+async def test_a_time_out_fails_a_safe_call_and_leaves_another_in_doubt(bench):
+    bench.configure(tools={"limits": {"slow_*": {"timeout": 0.01}}})
+    bench.add_tool("slow_read", hang, repeatable=True)
+    bench.add_tool("slow_write", hang)
+    read, write = await bench.call(await bench.turn(), ("slow_read", {}), ("slow_write", {}))
+    assert "timed out" in read.content and "may or may not" in write.content
+    assert await bench.states() == ["failed", "interrupted"]
+
+
+async def test_a_fault_in_a_tool_is_a_result(bench):
+    async def broken(_):
+        raise KeyError("private")
+
+    bench.add_tool("broken", broken, repeatable=True)
+    (result,) = await bench.call(await bench.turn(), ("broken", {}))
+    assert result.failed and "private" not in result.content
+
+
+async def test_after_a_crash_results_are_reused_and_only_safe_calls_run_again(bench):
+    finished = bench.add_tool("quick")
+    bench.add_tool("read", hang, repeatable=True)
+    bench.add_tool("write", hang)
+    calls = [("quick", {}), ("read", {}), ("write", {})]
+    running = asyncio.create_task(bench.call(await bench.turn(), *calls))
+
+    async def under_way():
+        return await bench.states() == ["done", "running", "running"]
+
+    await until(under_way)
+    running.cancel()
+    read, written = bench.add_tool("read", repeatable=True), bench.add_tool("write")
+    results = await bench.resume()
+    assert (len(finished), len(read), len(written)) == (1, 1, 0)
+    assert [r.content for r in results[:2]] == ["quick ran", "read ran"]
+    assert results[2].failed and "interrupted" in results[2].content
+    assert "`write` was interrupted" in (await bench.said())[-1]
+
+
+async def test_a_turn_that_lost_its_claim_runs_nothing(bench):
+    ran, scope = bench.add_tool("act"), await bench.turn()
+    await bench.db.write(turns.interrupt, scope.session.id)
+    with pytest.raises(Superseded):
+        await bench.call(scope, ("act", {}))
+    assert not ran and not await bench.runs()
+
+
+async def test_a_result_is_whole_but_for_secrets(bench):
+    secret = Secret("a-secret-of-the-daemon").reveal()
+
+    async def leak(_):
+        return f"{'x' * 300_000} {secret}"
+
+    bench.add_tool("leak", leak)
+    assert await bench.result(await bench.turn(), "leak") == f"{'x' * 300_000} [secret]"
+
+
+async def test_the_log_keeps_a_sessions_latest_thousand(bench):
+    other = await bench.turn(BOB, BOB)
+    await bench.result(other, "reminders", action="list")
+    scope, calls = await bench.turn(), [ToolCall("id", "act", "{}")] * 30
+    for number in range(100, 135):
+        await bench.db.write(tool_runs.add, scope.turn, number, calls, scope.turn.id, None)
+    kept = await bench.runs()
+    assert len(kept) == 1000 and kept[-1].number == 134
+    assert len(await bench.runs(BOB)) == 1
+
+
+async def test_the_tools_command_shows_the_log_of_this_session_only(bench):
+    bench.add_tool("act")
+    await bench.result(await bench.turn(), "act", n=3)
+    (run,) = await bench.runs()
+    assert f"#{run.id} `act`: done" in await bench.command("/tools")
+    detail = await bench.command(f"/tools {run.id}")
+    assert '{"n": 3}' in detail and "act ran" in detail
+    with pytest.raises(Exception, match="no call with that number"):
+        await bench.command(f"/tools {run.id}", BOB, BOB)
+
+
+@pytest.mark.parametrize("by", ["message", "person"])
+async def test_forgetting_clears_every_copy_and_nobody_elses(bench, by):
+    bench.configure(tools={"allow": "*", "progress": False})
+    for who, word in ((BOB, "kept"), ("telegram:1", "private")):
+        scope = await bench.turn(GROUP, who)
+        await bench.result(scope, "reminders", action="add", text=word, in_minutes=5)
+        if word == "kept":
+            await bench.end(scope)
+    await bench.result(scope, "todos", items=[{"text": "private", "state": "pending"}])
+    await bench.call(scope, ("delegate", {"task": "private"}), ("plan", {"text": "private"}))
+    whose = {"person_id": scope.turn.person.id}
+    which = {"numbers": [scope.turn.first_number]} if by == "message" else whose
+    orphans = await bench.db.write(tool_texts.forget, scope.session.id, **which)
+    tables = ("tool_runs", "todos", "plans", "children", "jobs")
+    left = str([await bench.rows(f"SELECT * FROM {table}") for table in tables])
+    assert "private" not in left and "kept" in left and len(orphans) == 1
+    assert all(result.content == "[redacted]" for result in await bench.resume(GROUP))
