@@ -92,6 +92,14 @@ async def test_the_fallback_model_chats_despite_tools_and_obeys_a_schema(make, g
     assert json.loads(reply.text) == {"mood": "zany"}
 
 
+async def test_a_tiny_model_answers_the_daemons_prompt_without_parroting_it(gateway, gguf_path):  # noqa: F811
+    model = {"api": "local", "model": gguf_path, "max_output_tokens": 24, "context_tokens": 4096}
+    model |= {"extra_body": {"temperature": 0}, "options": {"threads": 1}}
+    await gateway.start(models={"local": model}, chat={"models": ["local"]})
+    answer = await gateway.ask("What is the capital of France?")
+    assert "Paris" in answer and "[" not in answer
+
+
 async def test_the_server_is_private_restarted_and_stopped(make, tiny, monkeypatch):
     monkeypatch.setenv("TELEGRAM_TOKEN", "not-for-the-model")
     monkeypatch.setenv("HF_TOKEN", "not-for-the-model")

@@ -15,7 +15,7 @@ from pydantic import Field
 from gateway.backends.children import BASIC_VARIABLES, NETWORK_VARIABLES, inherited, run_child
 from gateway.backends.local import cache, sizing
 from gateway.backends.local.launch import Launch, Ready
-from gateway.backends.local.prompts import as_plain_text, without_tools
+from gateway.backends.local.prompts import as_plain_text, without_times, without_tools
 from gateway.backends.openai import OpenAIBackend
 from gateway.backends.options import read_options
 from gateway.domain.backend import (
@@ -36,6 +36,7 @@ from gateway.settings.secrets import Secret
 log = structlog.get_logger()
 
 TEMPERATURE = 0.3  # at llama.cpp's 0.8, small models often wander off the question
+TINY_BYTES = 10**9
 MOST_THREADS = 8  # memory bandwidth is the limit beyond this
 _EXTRA_MODULES = ("xllamacpp", "huggingface_hub", "gguf")
 _REASON_LENGTH = 300
@@ -52,6 +53,7 @@ class LocalOptions(Section):
 class _Server:
     client: OpenAIBackend
     tools: bool
+    tiny: bool
     context: int
 
 
@@ -76,8 +78,11 @@ class LocalBackend(Backend):
 
     async def complete(self, request: Request, on_text: TextSink) -> Reply:
         server = await self._running()
-        fitted = as_plain_text(request if server.tools else without_tools(request))
-        reply = await server.client.complete(fitted, on_text)
+        if not server.tools:
+            request = without_tools(request)
+        if server.tiny:
+            request = without_times(request)
+        reply = await server.client.complete(as_plain_text(request), on_text)
         room = server.context - reply.usage.input_tokens
         if reply.truncated and room < server.client.settings.output_tokens:
             raise ContextOverflow(f"The prompt leaves room for only {room} tokens of an answer.")
@@ -181,10 +186,11 @@ class LocalBackend(Backend):
                 reason = shorten(errors.partition("Traceback")[0] or errors, _REASON_LENGTH)
                 raise ModelUnusable(f"llama.cpp cannot load {path} (status {status}): {reason}")
             ready = Ready(**json.loads(line))
+            tiny = path.stat().st_size < TINY_BYTES
             client = self._client(launch, ready)
             try:
                 log.info("the embedded model is ready", file=path.name, context_tokens=context)
-                server.set_result(_Server(client, ready.tools, context))
+                server.set_result(_Server(client, ready.tools, tiny, context))
                 status, _ = await child.ended()
                 log.warning("the embedded model died; the next call restarts it", status=status)
             finally:

@@ -1,8 +1,20 @@
 """Requests as an embedded model can take them."""
 
+import re
 from dataclasses import replace
 
 from gateway.domain.backend import PromptMessage, Request
+
+_HEADING = re.compile(r"^\[\w{3} \d{4}-\d\d-\d\d \d\d:\d\d [^,\]\n]+(?:, ([^\]\n]+))?\]\n", re.M)
+
+
+def without_times(request: Request) -> Request:
+    """For a tiny model, which copies a message's dated heading, and often the message with it."""
+    messages = [
+        replace(each, text=_HEADING.sub(lambda m: f"{m[1]}: " if m[1] else "", each.text))
+        for each in request.messages
+    ]
+    return replace(request, messages=messages)
 
 
 def without_tools(request: Request) -> Request:
