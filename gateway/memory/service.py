@@ -1,11 +1,28 @@
 """Memory, as the rest of chatkeep sees it."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+import difflib
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TypeVar
 
-from gateway.domain.sessions import Person, Session
+from gateway.domain.errors import BadInput, NotFound
+from gateway.domain.sessions import SHARED_MEMORY_ID, Person, Session
+from gateway.memory import document, folder, learning
+from gateway.memory import history as history_file
+from gateway.memory.consolidation import Consolidation
+from gateway.memory.editing import Editor
+from gateway.memory.erasing import Eraser
+from gateway.memory.mirror import Mirror
+from gateway.memory.privacy import Privacy
+from gateway.memory.proposal import FACT_CHARACTERS
 from gateway.memory.results import Outcome, Receipt
 from gateway.runtime import Runtime
+from gateway.store import erasure, facts, homes, log, revisions
+from gateway.store.database import Tx
 from gateway.store.revisions import Revision
+
+T = TypeVar("T")
 
 
 class Memory:
@@ -13,23 +30,37 @@ class Memory:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._db = runtime.db
+        self._mirror = Mirror(runtime)
+        self._consolidation = Consolidation(runtime, self._mirror)
+        self._tasks: list[asyncio.Task[None]] = []
+        self.privacy = Privacy(runtime.db, self._mirror)
 
     async def start(self) -> None:
         """Begin background work, without making the daemon's start wait for it."""
+        await self._consolidation.start()
+        self._tasks = [
+            asyncio.create_task(self._mirror.patrol(), name="memory files"),
+            asyncio.create_task(self.privacy.settle(), name="scrub"),
+        ]
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._consolidation.close()
 
     async def refresh(self, session: Session) -> bool:
         """Read back hand edits to the chat's memory or the shared one. True if there were any."""
-        return False
+        return await self._mirror.refresh(session)
 
     async def consolidate_all(self) -> None:
         """The scheduled run: each session with something new, unless it is backing off."""
-        raise NotImplementedError
+        await self._consolidation.run_all()
 
     async def consolidate(self, session_id: int) -> Outcome:
         """Consolidate one session now, whatever its back-off. A failure is in the outcome."""
-        raise NotImplementedError
+        return await self._consolidation.run(session_id)
 
     async def remember(
         self, session: Session, text: str, *, person: Person | None, sources: Sequence[int] = ()
@@ -38,38 +69,166 @@ class Memory:
 
         `sources` are numbers of this session's messages. Raises BadInput. Prompts are not renewed.
         """
-        raise NotImplementedError
+        checked, settings = _one_fact(text), self._runtime.settings
+
+        async def change(tx: Tx, editor: Editor) -> int:
+            said = [await log.get(tx, session.id, number) for number in sources]
+            visible = [message for message in said if message and not message.redacted]
+            zone = settings.timezone_of(session, person)
+            fact = await learning.learn(editor, session, visible, checked, None, zone)
+            if fact is None:
+                raise BadInput("That was not said here, or it was to be forgotten.")
+            await editor.fit(settings.memory.tokens)
+            await editor.save("remembered by the model", by_person=False)
+            return fact.number
+
+        return await self._edit(session, change)
+
+    async def tell(self, session: Session | None, text: str, person: Person) -> int:
+        """A person's own `/remember`. It may bring back a fact that was forgotten."""
+        settings = self._runtime.settings
+        zone = settings.timezone_of(session, person) if session else settings.timezone
+        checked = learning.dated(_one_fact(text), time.time(), zone)
+        if session and not session.private:
+            checked = learning.attributed(checked, person.name)
+
+        async def change(_: Tx, editor: Editor) -> int:
+            fact = await editor.add(
+                document.bullet(checked),
+                "told",
+                session.chat_id if session else None,
+                person_id=person.id if session else None,
+                sources=[(session.id, facts.NO_MESSAGE)] if session else [],
+            )
+            await editor.fit(settings.memory.tokens)
+            await editor.save("remembered on request", by_person=True)
+            return fact.number
+
+        return await self._edit(session, change)
 
     async def read(self, session: Session | None) -> Revision:
         """The current MEMORY.md, with any hand edit read back."""
-        raise NotImplementedError
+        await self._mirror.sync(_memory_of(session))
+        return await self._db.read(revisions.current, _memory_of(session))
 
     async def replace(self, session: Session | None, content: str, *, base: int) -> Revision:
         """Save a hand edit of the revision `base`. Raises BadInput if that is no longer current."""
-        raise NotImplementedError
+        lines = _lines(content)
+
+        async def change(tx: Tx, editor: Editor) -> Revision:
+            if editor.base.id != base:
+                raise BadInput("The memory has changed since it was read. Load it again.")
+            await editor.take(lines, session.chat_id if session else None)
+            await editor.save("edited by hand", by_person=True)
+            return await revisions.current(tx, editor.memory_id)
+
+        return await self._edit(session, change)
 
     async def revisions(self, session: Session | None, limit: int = 100) -> list[Revision]:
         """Newest first."""
-        raise NotImplementedError
+        await self._mirror.sync(_memory_of(session))
+        return await self._db.read(revisions.page, _memory_of(session), limit=limit)
 
     async def difference(self, session: Session | None, new: int, old: int | None = None) -> str:
         """A unified diff up to the revision `new`, from `old` or else from the one before it."""
-        raise NotImplementedError
+
+        async def both(tx: Tx) -> tuple[Revision, Revision]:
+            after = await _revision(tx, _memory_of(session), new)
+            if old is not None:
+                return await _revision(tx, _memory_of(session), old), after
+            earlier = await revisions.page(tx, _memory_of(session), before=new, limit=1)
+            return earlier[0] if earlier else Revision(), after
+
+        before, after = await self._db.read(both)
+        texts = before.content.splitlines(keepends=True), after.content.splitlines(keepends=True)
+        return "".join(difflib.unified_diff(*texts, f"revision {before.id}", f"revision {new}"))
 
     async def restore(self, session: Session | None, revision_id: int) -> Revision:
         """Make an earlier revision's content the current one, as a new revision."""
-        raise NotImplementedError
+
+        async def change(tx: Tx, editor: Editor) -> Revision:
+            earlier = await _revision(tx, editor.memory_id, revision_id)
+            await editor.take(document.parse(earlier.content), session.chat_id if session else None)
+            await editor.save(f"restored from revision {revision_id}", by_person=True)
+            return await revisions.current(tx, editor.memory_id)
+
+        return await self._edit(session, change)
 
     async def import_text(
         self, session: Session | None, memory: str = "", history: str = ""
     ) -> tuple[int, int]:
-        """Add what is new in another program's two files. Return the facts and entries added."""
-        raise NotImplementedError
+        """Add what is new in another program's two files. Return the facts and entries added.
+
+        The shared memory has no HISTORY.md, so there the entries are kept for search alone.
+        """
+        settings, lines = self._runtime.settings, _lines(memory)
+        notes = history_file.split(history, settings.timezone)
+
+        async def change(tx: Tx, editor: Editor) -> tuple[int, int]:
+            added = await editor.absorb(lines, session.chat_id if session else None)
+            if session:
+                noted = await history_file.add_notes(tx, session.chat_id, notes)
+            else:
+                noted = await editor.archive([document.bullet(text) for text, _ in notes])
+            await editor.fit(settings.memory.tokens)
+            await editor.save("imported", by_person=True)
+            return added, noted
+
+        return await self._edit(session, change)
 
     async def erase_older(self, cutoffs: Mapping[int, float]) -> Receipt:
         """For each session's id, erase the messages from before a time. One scrub serves all."""
-        raise NotImplementedError
+        due = {
+            session_id: before
+            for session_id, before in cutoffs.items()
+            if await self._db.read(erasure.older_than, session_id, before)
+        }
+
+        async def choose(eraser: Eraser) -> None:
+            for session_id, before in due.items():
+                await eraser.older(session_id, before)
+
+        return await self.privacy.erase(choose) if due else Receipt()
 
     async def rewrite_files(self) -> None:
         """Write every file afresh from the store, and read none back: for after a restore."""
-        raise NotImplementedError
+        await self._mirror.rewrite()
+
+    async def _edit(
+        self, session: Session | None, change: Callable[[Tx, Editor], Awaitable[T]]
+    ) -> T:
+        async def work(tx: Tx) -> tuple[int, T]:
+            home = await homes.get(tx, session.chat_id if session else homes.NO_CHAT)
+            if home is None:
+                raise NotFound("That chat has been erased.")
+            return home.memory_id, await change(tx, await Editor.open(tx, home.memory_id))
+
+        await self._mirror.sync(_memory_of(session))
+        memory_id, result = await self._db.write(work)
+        await self._mirror.sync(memory_id)
+        return result
+
+
+def _memory_of(session: Session | None) -> int:
+    return session.memory_id if session else SHARED_MEMORY_ID
+
+
+async def _revision(tx: Tx, memory_id: int, revision_id: int) -> Revision:
+    found = await revisions.get(tx, memory_id, revision_id)
+    if found is None or not found.id:
+        raise NotFound(f"This memory has no revision {revision_id}. See `chatkeep memory log`.")
+    return found
+
+
+def _one_fact(text: str) -> str:
+    checked = document.bullet(text).text
+    if not 0 < len(checked) <= FACT_CHARACTERS:
+        raise BadInput(f"A fact is a short text, of at most {FACT_CHARACTERS} characters.")
+    return checked
+
+
+def _lines(content: str) -> list[document.Line]:
+    text = folder.without_stamp(document.tidy(content))
+    if len(text.encode()) > folder.MAX_BYTES[folder.MEMORY] // 2:  # The notes need room too.
+        raise BadInput("A MEMORY.md can hold at most 512 kB of text.")
+    return document.parse(text)

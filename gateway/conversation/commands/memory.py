@@ -1,9 +1,210 @@
 """Chat commands for memory."""
 
-from gateway.conversation.commands.base import Command
+import re
+import time
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from gateway.conversation.commands.base import Answer, Call, Command, reading
+from gateway.domain.channel import Button
+from gateway.domain.errors import BadInput, NotFound
+from gateway.domain.keys import SessionKey
+from gateway.domain.sessions import SHARED_MEMORY_ID
+from gateway.domain.text import counted, literal
+from gateway.memory import links
+from gateway.memory.erasing import Eraser
 from gateway.memory.service import Memory
+from gateway.memory.transcript import own_words, speaker
 from gateway.runtime import Runtime
+from gateway.store import erasure, facts, inbox, log, outbox, sessions, values
+from gateway.store.database import Tx
+from gateway.store.facts import NO_MESSAGE, Fact
+
+CONFIRM_MINUTES = 5
+SHOWN_CHARACTERS = 1000
+SHOWN_SOURCES = 10
+
+_SHARED = re.compile(r"(?:--|—|\u2013)shared\s+(.*)", re.DOTALL)  # Phones turn -- into a dash.
+_NUMBERED = re.compile(r"#?(\d{1,15})\.?(?:\s+(.*))?", re.DOTALL)
+_ORIGINS = {
+    "learnt": "The messages that it came from have been erased.",
+    "told": "It was given with /remember on {day}.",
+    "imported": "It was imported on {day}.",
+    "hand": "It was written into MEMORY.md by hand on {day}.",
+}
 
 
 def commands(runtime: Runtime, memory: Memory) -> list[Command]:
-    return []
+    it = _Commands(runtime, memory)
+    return [
+        Command("memory", "List what I remember about this chat", it.list_facts),
+        Command("why", "Show the messages behind a fact", reading(runtime.db, it.why)),
+        Command("remember", "Add a fact to this chat's memory", it.remember),
+        Command("forget", "Drop a fact for good, or erase everything", it.forget),
+        Command("redact", "Hide your last message from me", it.redact),
+        Command("link", "Share one memory between your private chats", it.link),
+        Command("unlink", "Part linked chats again", it.unlink),
+    ]
+
+
+class _Commands:
+    def __init__(self, runtime: Runtime, memory: Memory) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._memory = memory
+
+    async def list_facts(self, call: Call) -> str:
+        await self._memory.refresh(call.session)
+        held = await self._db.read(facts.current, call.session.memory_id)
+        shared = await self._db.read(facts.current, SHARED_MEMORY_ID)
+        # Not a Markdown list, which would be numbered afresh.
+        lines = [f"**{fact.number}.** {literal(fact.text, SHOWN_CHARACTERS)}" for fact in held]
+        parts = ["  \n".join(lines), "`/why N` shows where one came from. `/forget N` drops it."]
+        parts = parts if held else ["I remember nothing about this chat yet."]
+        if shared:
+            parts.append(f"The admins have given every chat {counted(len(shared), 'fact')} more.")
+        return "\n\n".join(parts)
+
+    async def why(self, tx: Tx, call: Call) -> str:
+        fact = await _named_fact(tx, call, "Say which fact, such as `/why 3`.")
+        zone = ZoneInfo(self._runtime.settings.timezone_of(call.session, call.person))
+        parts = []
+        for cited in (await facts.citations(tx, fact.id))[:SHOWN_SOURCES]:
+            message = await log.get(tx, cited.session_id, cited.number)
+            if message and not message.redacted:
+                when = datetime.fromtimestamp(message.at, zone)
+                place = "" if cited.key == call.session.key else f" in {cited.key}"
+                said = f"{speaker(message)}, {when:%Y-%m-%d %H:%M}, message {cited.number}{place}"
+                parts.append(f"{literal(said)}:\n> {literal(own_words(message), SHOWN_CHARACTERS)}")
+        day = datetime.fromtimestamp(fact.created_at, zone).date()
+        parts = parts or [_ORIGINS[fact.origin].format(day=day)]
+        return "\n\n".join([f"**{fact.number}.** {literal(fact.text, SHOWN_CHARACTERS)}", *parts])
+
+    async def remember(self, call: Call) -> str:
+        if not call.argument.strip():
+            raise BadInput("Say what to remember, such as `/remember I take the night train`.")
+        if shared := _SHARED.fullmatch(call.argument.strip()):
+            if not call.admin:
+                raise BadInput("Only an admin can add to the memory that all chats share.")
+            await self._memory.tell(None, shared[1], call.person)
+            return "Every chat will know that."
+        number = await self._memory.tell(call.session, call.argument, call.person)
+        return f"I will remember that, as fact {number}."
+
+    async def forget(self, call: Call) -> Answer | str:
+        words = call.argument.lower().split()
+        if words[:1] == ["everything"]:
+            if words[1:] == ["confirm"] and await self._db.read(_was_warned, call):
+                return await self._erase(call)
+            return await self._db.write(_warn, call)
+        await self._memory.refresh(call.session)
+        fact = await self._db.read(_forgettable, call)
+        hidden = (await self._memory.privacy.forget(fact)).messages
+        also = f" I have also hidden the {counted(hidden, 'message')} behind it." if hidden else ""
+        return f"I have forgotten fact {fact.number}.{also}"
+
+    async def redact(self, call: Call) -> str:
+        named = _NUMBERED.fullmatch(call.argument.strip())
+        replacement = (named[2] or "") if named else call.argument
+        number = await self._db.read(_redactable, call, int(named[1]) if named else None)
+        privacy = self._memory.privacy
+        receipt = await privacy.redact(call.session, number, replacement, with_replies=True)
+        return (
+            f"I have hidden message {number} and my answer to it, and withdrawn "
+            f"{counted(receipt.facts, 'fact')}. It is still in the log and on this platform."
+        )
+
+    async def link(self, call: Call) -> str:
+        code = call.argument.strip()
+        if not call.session.private:
+            await self._db.write(links.spend, code)  # Everyone here has seen it.
+            raise BadInput("Only private chats can be linked. A code that is sent here is void.")
+        if code:
+            host = await self._memory.privacy.link(call.session, code)
+            await self._db.write(_tell_host, call, host.keys[0])
+            return f"This chat and {literal(str(host.keys[0]))} now share one memory."
+        code = links.new_code()
+        await self._db.write(links.offer, call.session, code)
+        return (
+            f"Within {links.CODE_MINUTES} minutes, send `/link {code}` in your other private chat "
+            "with me. Give the code to nobody: whoever uses it shares all that I remember here."
+        )
+
+    async def unlink(self, call: Call) -> str:
+        if await self._memory.privacy.unlink(call.session):
+            return "The chats are parted. Each keeps what was learnt in it."
+        return "This chat is not linked with another."
+
+    async def _erase(self, call: Call) -> str:
+        session = call.session
+
+        async def choose(eraser: Eraser) -> None:
+            if session.private:
+                await eraser.key(SessionKey(session.key.channel, session.key.chat_id))
+            else:
+                await eraser.member(session.chat_id, call.person)
+
+        receipt = await self._memory.privacy.erase(choose, [session.memory_id])
+        await self._db.write(values.delete, _warning(call))
+        return (
+            f"I have erased {receipt}. "
+            "This does not reach backups, this platform or the model's provider."
+        )
+
+
+async def _named_fact(tx: Tx, call: Call, usage: str) -> Fact:
+    named = _NUMBERED.fullmatch(call.argument.strip())
+    if not named or named[2]:
+        raise BadInput(f"{usage} /memory lists them.")
+    fact = await facts.numbered(tx, call.session.memory_id, int(named[1]))
+    if fact is None or not fact.text:
+        raise NotFound(f"I remember no fact {int(named[1])}. /memory lists them.")
+    return fact
+
+
+async def _forgettable(tx: Tx, call: Call) -> Fact:
+    fact = await _named_fact(tx, call, "Send `/forget everything`, or name a fact: `/forget 3`.")
+    cited = [one for one in await facts.citations(tx, fact.id) if one.number != NO_MESSAGE]
+    sources = [await log.get(tx, one.session_id, one.number) for one in cited]
+    speakers = [source.person_id for source in sources if source]
+    if not any(map(call.may_act_for, [fact.person_id, *speakers])):
+        raise BadInput("Only an admin, or whoever told me that, can have me forget it.")
+    return fact
+
+
+async def _redactable(tx: Tx, call: Call, number: int | None) -> int:
+    if number is None:
+        waiting = await inbox.waiting(tx, call.session)
+        if any(e.person_id == call.person.id and e.kind is inbox.Kind.MESSAGE for e in waiting):
+            raise BadInput("I have not read your last message yet. /stop drops it unread.")
+        number = await erasure.latest_of(tx, call.session.id, call.person.id)
+    message = await log.get(tx, call.session.id, number) if number else None
+    if message is None:
+        raise NotFound("There is no such message here. /search and /why show the numbers.")
+    if not call.may_act_for(message.person_id):
+        raise BadInput("Only an admin can hide someone else's message.")
+    return message.number
+
+
+def _warning(call: Call) -> str:
+    return f"warned of erasure {call.session.chat_id} {call.person.id}"
+
+
+async def _was_warned(tx: Tx, call: Call) -> bool:
+    return float(await values.load(tx, _warning(call)) or 0) > time.time()
+
+
+async def _warn(tx: Tx, call: Call) -> Answer:
+    await values.save(tx, _warning(call), str(time.time() + 60 * CONFIRM_MINUTES))
+    what = "this whole chat" if call.session.private else "your messages here, my answers to them"
+    return Answer(
+        f"This erases {what} and all that I learnt from that. It cannot be undone. "
+        f"To go ahead, send `/forget everything confirm` within {CONFIRM_MINUTES} minutes.",
+        (Button("Erase", "/forget everything confirm"),),
+    )
+
+
+async def _tell_host(tx: Tx, call: Call, host: SessionKey) -> None:
+    if session := await sessions.find(tx, host):
+        who = literal(f"{call.person.name} in {call.session.key.chat}")
+        await outbox.add(tx, session, f"{who} now shares this chat's memory. /unlink ends that.")

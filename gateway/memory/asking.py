@@ -1,0 +1,93 @@
+"""Getting a valid proposal: corrections within one conversation, then the next model afresh."""
+
+import time
+from dataclasses import replace
+
+from gateway.domain import paths
+from gateway.domain.backend import ContextOverflow, ModelError, PromptMessage, Reply, Request
+from gateway.domain.errors import ChatkeepError
+from gateway.domain.sessions import Session
+from gateway.memory.proposal import Invalid, Proposal, Task
+from gateway.runtime import Runtime
+from gateway.store import claims, usage
+from gateway.store.claims import Claim
+from gateway.store.database import Tx
+
+CORRECTIONS = 2
+ECHOED_CHARACTERS = 2000  # of a wrong answer, so that its correction fits a small context
+
+
+class TooLong(ChatkeepError):
+    """The transcript or its answer did not fit. A shorter one may."""
+
+
+class CapReached(ChatkeepError):
+    """Nothing is wrong, but no more may be spent for now."""
+
+
+def models_for(runtime: Runtime, session: Session) -> list[str]:
+    settings = runtime.settings
+    names = settings.memory.models or settings.profile(session).chat.models
+    if not names:
+        raise ChatkeepError("No model is configured. Name one in [memory] or [chat] models.")
+    return runtime.backends.in_order(names)
+
+
+async def propose(runtime: Runtime, session: Session, claim: Claim, task: Task) -> Proposal:
+    problems, too_long = [], False
+    for name in models_for(runtime, session):
+        workspace = paths.agent_folder(runtime.settings.state_dir, session)
+        request = replace(task.request(), workspace=workspace)
+        for corrections_left in range(CORRECTIONS, -1, -1):
+            try:
+                reply = await _call(runtime, session, claim, name, request)
+            except ModelError as error:
+                problems.append(f"{name}: {error}")
+                too_long |= isinstance(error, ContextOverflow)
+                break
+            try:
+                return task.read(reply)
+            except Invalid as error:
+                request = _corrected(request, reply, error)
+                if not corrections_left:
+                    problems.append(f"{name} gave no valid answer: {error}")
+                    too_long |= reply.truncated
+    raise (TooLong if too_long else ChatkeepError)(" ".join(problems))
+
+
+def _corrected(request: Request, reply: Reply, error: Invalid) -> Request:
+    echo = reply.text.strip()[:ECHOED_CHARACTERS] or "(nothing)"
+    # The transcript is not sent again: it is in the conversation.
+    more = (
+        PromptMessage("assistant", echo, replay=reply.replay),
+        PromptMessage("user", f"{error} Answer again, with the JSON object alone."),
+    )
+    return replace(request, messages=[*request.messages, *more], resume=reply.resume)
+
+
+async def _call(
+    runtime: Runtime, session: Session, claim: Claim, name: str, request: Request
+) -> Reply:
+    settings, began = runtime.settings, time.time()
+
+    async def reached_cap(tx: Tx) -> str | None:
+        await claims.check(tx, claim)  # What was erased meanwhile must not be sent again.
+        caps = settings.profile(session).caps
+        return await usage.reached_cap(tx, caps, session, None, began, settings.timezone)
+
+    if cap := await runtime.db.read(reached_cap):
+        raise CapReached(f"The spending cap {cap} has been reached.")
+    call = usage.Call("consolidation", name, began, 0.0)
+    try:
+        reply = await runtime.backends.complete(name, request)
+    except ModelError as error:
+        runtime.observer.model_failed(name, error)
+        # Only its kind: a provider's message may quote a chat that has been erased meanwhile.
+        call = replace(call, seconds=time.time() - began, error=type(error).__name__)
+        await runtime.db.insist(usage.record, call, session, None, settings.timezone)
+        raise
+    cost = settings.models[name].cost(reply.usage)
+    call = replace(call, seconds=time.time() - began, usage=reply.usage, cost=cost)
+    runtime.observer.model_answered(name, reply.usage, cost, call.seconds)
+    await runtime.db.insist(usage.record, call, session, None, settings.timezone)
+    return reply

@@ -1,0 +1,73 @@
+"""MEMORY.md as text. Each line that says something is a fact, and is known by its words."""
+
+import hashlib
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from gateway.domain.text import storable
+
+_NOTE = re.compile(r" ?<!-- fact (\d{1,9})\b[^<>]*-->")
+_COMMENT = re.compile(r"<!--(?:(?!<!--).)*?-->", re.DOTALL)
+_BULLET = re.compile(r"^\s*(?:[-*+•]|\d{1,3}[.)])\s+")
+_LAYOUT = re.compile(r"\s*#{1,6}\s.*|\s*```\w*|[-*+_=#>|:~`\s]*")
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    raw: str
+    text: str  # empty for a heading, a comment or a blank
+    digest: str
+    noted: int  # the number of the fact that its note names, or 0
+
+    def with_note(self, number: int, sources: str) -> "Line":
+        """The same line with another note, or for 0 with none."""
+        said = f"fact {number}: {sources}" if sources else f"fact {number}"
+        note = f" <!-- {re.sub('[<>]', '_', said)} -->" if number else ""
+        return Line(_NOTE.sub("", self.raw) + note, self.text, self.digest, number)
+
+
+def parse(content: str) -> list[Line]:
+    if not content.strip():
+        return []
+    content = content.strip("\n")
+    visible = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), content)
+    lines = []
+    for raw, shown in zip(content.split("\n"), visible.split("\n"), strict=True):
+        text = "" if _LAYOUT.fullmatch(shown) else " ".join(_BULLET.sub("", shown).split())
+        note = _NOTE.search(raw)
+        lines.append(Line(raw, text, digest_of(text) if text else "", int(note[1]) if note else 0))
+    return lines
+
+
+def render(lines: list[Line]) -> str:
+    content = "\n".join(line.raw for line in lines).strip("\n")
+    return content + "\n" if content else ""
+
+
+def bullet(text: str) -> Line:
+    """A line for a person's or a model's text. Its own `text` is empty if that says nothing."""
+    return parse("- " + " ".join(inert(text).split()))[0]
+
+
+def inert(text: str) -> str:
+    """Text that can neither open nor close a comment, and so can forge no note."""
+    return tidy(text).replace("<!--", "<!\u2013").replace("-->", "\u2013>").strip()
+
+
+def tidy(text: str) -> str:
+    return storable(text).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def folded(text: str) -> str:
+    """What is left when differences of case and spacing are set aside."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".!。 ")
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(folded(text).encode()).hexdigest()[:32]
+
+
+def checksum(text: str) -> str:
+    """Tells whether anyone has changed a text since it was written."""
+    return hashlib.sha256(text.strip().encode()).hexdigest()[:8]

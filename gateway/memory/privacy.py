@@ -1,0 +1,127 @@
+"""Redaction, forgetting, links and erasure: each is a commit that the files then follow."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable
+
+import structlog
+
+from gateway.domain.errors import ChatkeepError, StoreUnavailable
+from gateway.domain.sessions import Session
+from gateway.domain.text import storable
+from gateway.domain.workers import STORE_RETRY_SECONDS
+from gateway.memory import links, redaction
+from gateway.memory.erasing import SCRUB_OWED, Eraser
+from gateway.memory.mirror import Mirror
+from gateway.memory.results import Receipt
+from gateway.store import values
+from gateway.store.database import Database, Tx
+from gateway.store.facts import Fact
+from gateway.store.homes import Home
+
+log = structlog.get_logger()
+
+SCRUB_ATTEMPTS = 3
+SCRUB_RETRY_SECONDS = 60.0
+
+
+class Privacy:
+    def __init__(self, db: Database, mirror: Mirror) -> None:
+        self._db = db
+        self._mirror = mirror
+        self._scrubbing = asyncio.Lock()
+        self._owed = asyncio.Event()
+
+    async def redact(
+        self, session: Session, number: int, replacement: str = "", *, with_replies: bool = False
+    ) -> Receipt:
+        await self._read_back(session.memory_id)
+        text = storable(replacement).strip()
+        receipt = await self._db.write(
+            redaction.redact, session, number, text, with_replies=with_replies
+        )
+        await self._mirror.sync(session.memory_id)
+        return receipt
+
+    async def forget(self, fact: Fact) -> Receipt:
+        await self._read_back(fact.memory_id)
+        receipt = await self._db.write(redaction.forget, fact)
+        await self._mirror.sync(fact.memory_id)
+        return receipt
+
+    async def link(self, session: Session, code: str) -> Home:
+        await self._mirror.sync(session.memory_id)
+        host = await self._db.write(links.join, session, code)
+        await self._mirror.sync(host.memory_id)
+        return host
+
+    async def unlink(self, session: Session) -> bool:
+        await self._mirror.sync(session.memory_id)
+        chat_ids = await self._db.write(links.part, session.chat_id)
+        await self._mirror.sync_chats(chat_ids)
+        return bool(chat_ids)
+
+    async def erase(
+        self, choose: Callable[[Eraser], Awaitable[None]], read_back: Iterable[int] = ()
+    ) -> Receipt:
+        """Erase what `choose` tells the Eraser to, down to the bytes on disk.
+
+        Hand edits to the memories in `read_back` are taken in first, so that they are judged too.
+        """
+
+        async def work(tx: Tx) -> Eraser:
+            eraser = Eraser(tx)
+            await choose(eraser)
+            await eraser.finish()
+            return eraser
+
+        for memory_id in read_back:
+            await self._read_back(memory_id)
+        eraser = await self._db.write(work)
+        try:
+            try:
+                await self._mirror.sync_chats(sorted(eraser.chat_ids))
+            finally:
+                await self._scrub(SCRUB_ATTEMPTS)
+        except ChatkeepError as error:
+            self._owed.set()
+            raise ChatkeepError(
+                f"Erased {eraser.receipt}, but traces are left on disk for now. {error} "
+                "The daemon keeps trying to remove them."
+            ) from error
+        return eraser.receipt
+
+    async def settle(self) -> None:
+        """Finish each scrub that a crash or a full disk has left undone."""
+        while True:
+            self._owed.clear()
+            try:
+                await self._scrub(1)
+                await self._owed.wait()
+            except StoreUnavailable as error:
+                log.warning("erased text is still on disk", error=str(error))
+                await asyncio.sleep(SCRUB_RETRY_SECONDS)
+
+    async def _scrub(self, attempts: int) -> None:
+        """One scrub serves every erasure that was committed before it began."""
+        async with self._scrubbing:
+            if owed := await self._db.read(values.load, SCRUB_OWED):
+                for attempts_left in reversed(range(attempts)):
+                    try:
+                        await self._db.scrub()
+                        break
+                    except StoreUnavailable:
+                        if not attempts_left:
+                            raise
+                        await asyncio.sleep(STORE_RETRY_SECONDS)
+                await self._db.write(_paid, owed)
+
+    async def _read_back(self, memory_id: int) -> None:
+        # A file that cannot be read must not keep anything from being taken out of the store.
+        with contextlib.suppress(ChatkeepError):
+            await self._mirror.sync(memory_id)
+
+
+async def _paid(tx: Tx, owed: str) -> None:
+    if await values.load(tx, SCRUB_OWED) == owed:
+        await values.delete(tx, SCRUB_OWED)

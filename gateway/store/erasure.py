@@ -1,0 +1,220 @@
+"""Redaction's overlay, and the one path by which messages are deleted."""
+
+import time
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from gateway.domain.messages import Message
+from gateway.store import log, search, tombstones
+from gateway.store.database import Tx
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """A message without its text."""
+
+    number: int
+    parent: int | None
+    role: str
+    person_id: int | None
+    at: float
+
+
+async def outline(tx: Tx, session_id: int) -> list[Outline]:
+    rows = await tx.rows(
+        """SELECT number, parent, role, person_id, created_at FROM messages WHERE session_id = ?
+        ORDER BY number""",
+        session_id,
+    )
+    return [Outline(*row) for row in rows]
+
+
+async def older_than(tx: Tx, session_id: int, before: float) -> list[int]:
+    """Not the messages of a turn that is still open."""
+    return await tx.column(
+        """SELECT number FROM messages m WHERE session_id = ? AND created_at < ? AND NOT EXISTS
+            (SELECT 1 FROM turns t WHERE t.session_id = m.session_id AND t.finished_at IS NULL
+                AND t.first_number <= m.number)""",
+        *(session_id, before),
+    )
+
+
+async def originals(tx: Tx, session_id: int, numbers: Collection[int]) -> list[Message]:
+    pages = [await log.page(tx, session_id, after=n - 1, limit=1, original=True) for n in numbers]
+    return [message for page in pages for message in page if message.number in numbers]
+
+
+async def quoting(tx: Tx, session_id: int) -> list[Message]:
+    """The messages that quote another, as they were written."""
+    numbers = await tx.column(
+        """SELECT number FROM messages WHERE session_id = ? AND detail LIKE '%"quotes":%'""",
+        session_id,
+    )
+    return await originals(tx, session_id, set(numbers))
+
+
+async def latest_of(tx: Tx, session_id: int, person_id: int) -> int | None:
+    number: int | None = await tx.value(
+        """SELECT number FROM messages WHERE session_id = ? AND person_id = ? AND role = 'user'
+        ORDER BY number DESC LIMIT 1""",
+        *(session_id, person_id),
+    )
+    return number
+
+
+async def overlay(tx: Tx, session_id: int, number: int, replacement: str) -> None:
+    await tx.execute(
+        """INSERT INTO redactions (session_id, number, replacement, created_at) VALUES (?, ?, ?, ?)
+        ON CONFLICT (session_id, number) DO UPDATE SET replacement = excluded.replacement""",
+        *(session_id, number, replacement, time.time()),
+    )
+
+
+async def delete_messages(tx: Tx, session_id: int, numbers: Collection[int]) -> None:
+    """Also step the leaf back to a message that is left."""
+    leaf = await tx.value("SELECT leaf FROM sessions WHERE id = ?", session_id)
+    while leaf in numbers:
+        leaf = await tx.value(
+            "SELECT parent FROM messages WHERE session_id = ? AND number = ?", session_id, leaf
+        )
+    await _delete_rows(tx, session_id, numbers, ("media_uses", "redactions", "undone"))
+    await tx.execute(
+        """UPDATE sessions SET error = '',
+            leaf = (SELECT number FROM messages WHERE session_id = ? AND number = ?)
+        WHERE id = ?""",
+        *(session_id, leaf, session_id),
+    )
+    for table in ("turns", "calls", "consolidation_failures"):
+        await tx.execute(
+            f"UPDATE {table} SET error = '' WHERE session_id = ? AND error != ''", session_id
+        )
+
+
+async def rewrite(tx: Tx, session_id: int, message: Message) -> None:
+    """Store a message again, less what it quoted of an erased one."""
+    which = (session_id, message.number)
+    where = "WHERE session_id = ? AND number = ?"
+    root = await tx.value(f"SELECT root FROM messages {where}", *which)
+    await _delete_rows(tx, session_id, [message.number], ("media_uses",))
+    await log.insert(tx, session_id, root, [message])
+    # That indexed it afresh, so what hides it from search has to act again.
+    await tx.execute(f"UPDATE redactions SET created_at = created_at {where}", *which)
+    if await tx.value(f"SELECT 1 FROM undone {where}", *which):
+        await search.forget_messages(tx, session_id, [message.number])
+
+
+async def delete_session(tx: Tx, session_id: int) -> tuple[int, int]:
+    """Its subagents must go first. Return how many messages and queue rows it had."""
+    queued = await _delete_inbox(tx, "session_id = ?", session_id)
+    queued += await tx.execute("DELETE FROM outbox WHERE session_id = ?", session_id)
+    await tx.execute(
+        "UPDATE calls SET error = '', person_id = NULL, recalled = NULL WHERE session_id = ?",
+        session_id,
+    )
+    async with _permit(tx, session_id):
+        messages = await tx.execute("DELETE FROM messages WHERE session_id = ?", session_id)
+    await tx.execute("DELETE FROM sessions WHERE id = ?", session_id)
+    return messages, queued
+
+
+async def delete_chat(tx: Tx, chat_id: int, memory_id: int) -> tuple[int, int]:
+    """Its sessions must go first. Return how many facts and revisions its memory had."""
+    await tx.execute("DELETE FROM chats WHERE id = ?", chat_id)
+    facts = await tx.value(
+        "SELECT COUNT(*) FROM facts WHERE memory_id = ? AND text != ''", memory_id
+    )
+    revisions = await tx.execute("DELETE FROM memory_revisions WHERE memory_id = ?", memory_id)
+    await tx.execute("DELETE FROM memories WHERE id = ?", memory_id)
+    return facts, revisions
+
+
+async def delete_traces(tx: Tx, session_id: int, person_id: int) -> int:
+    """Take a person out of a session's queues and records. Return how many queue rows went."""
+    theirs = "session_id = ? AND person_id = ?"
+    queued = await tx.execute(
+        f"""DELETE FROM outbox WHERE session_id = ? AND (state = 'failed' AND turn_id IS NULL
+            OR inbox_id IN (SELECT id FROM inbox WHERE {theirs})
+            OR turn_id IN (SELECT turn_id FROM inbox WHERE {theirs})
+            OR turn_id IN (SELECT id FROM turns WHERE {theirs}))""",
+        *(session_id, *(session_id, person_id) * 3),
+    )
+    queued += await _delete_inbox(tx, theirs, session_id, person_id)
+    for table in ("turns", "calls"):
+        await tx.execute(
+            f"UPDATE {table} SET person_id = NULL, error = '' WHERE {theirs}", session_id, person_id
+        )
+    await tx.execute(
+        """UPDATE sessions SET companion = ''
+        WHERE id = ? AND companion = (SELECT key FROM people WHERE id = ?)""",
+        *(session_id, person_id),
+    )
+    return queued
+
+
+async def delete_finished_sends(tx: Tx, session_id: int, before: float) -> int:
+    """A send that failed keeps its text."""
+    return await tx.execute(
+        "DELETE FROM outbox WHERE session_id = ? AND state != 'waiting' AND created_at < ?",
+        *(session_id, before),
+    )
+
+
+async def speakers(tx: Tx, chat_id: int) -> list[int]:
+    of_chat = "session_id IN (SELECT id FROM sessions WHERE chat_id = ?) AND person_id IS NOT NULL"
+    return await tx.column(
+        f"SELECT person_id FROM messages WHERE {of_chat} UNION "
+        f"SELECT person_id FROM inbox WHERE {of_chat}",
+        *(chat_id, chat_id),
+    )
+
+
+async def chats_of(tx: Tx, person_id: int) -> list[int]:
+    return await tx.column(
+        """SELECT chat_id FROM sessions WHERE id IN (SELECT session_id FROM messages
+            WHERE person_id = ? UNION SELECT session_id FROM inbox WHERE person_id = ?)
+        UNION SELECT chat_id FROM facts WHERE person_id = ? AND chat_id IS NOT NULL
+        UNION SELECT c.id FROM chats c JOIN people p ON p.key = c.channel || ':' || c.address
+            WHERE p.id = ? AND c.private = 1""",
+        *(person_id,) * 4,
+    )
+
+
+async def people_called(tx: Tx, user_id: str) -> list[str]:
+    """The keys that end with an id that was given without its channel."""
+    keys = await tx.column("SELECT key FROM people UNION SELECT person FROM pairings")
+    return [key for key in keys if user_id in (key, key.partition(":")[2])]
+
+
+async def clear_names(tx: Tx, person_ids: Sequence[int]) -> None:
+    """The platform tells a name again with its owner's next message."""
+    await tx.execute_many("UPDATE people SET name = '' WHERE id = ?", [(i,) for i in person_ids])
+
+
+async def delete_person(tx: Tx, person_id: int) -> None:
+    await tx.execute("UPDATE calls SET person_id = NULL WHERE person_id = ?", person_id)
+    await tx.execute("DELETE FROM people WHERE id = ?", person_id)
+
+
+async def _delete_inbox(tx: Tx, condition: str, *parameters: object) -> int:
+    identities = await tx.column(
+        f"DELETE FROM inbox WHERE {condition} RETURNING identity", *parameters
+    )
+    await tombstones.add(tx, identities)
+    return len(identities)
+
+
+async def _delete_rows(
+    tx: Tx, session_id: int, numbers: Collection[int], tables: Sequence[str]
+) -> None:
+    rows = [(session_id, number) for number in numbers]
+    async with _permit(tx, session_id):
+        for table in (*tables, "messages"):
+            await tx.execute_many(f"DELETE FROM {table} WHERE session_id = ? AND number = ?", rows)
+
+
+@asynccontextmanager
+async def _permit(tx: Tx, session_id: int) -> AsyncIterator[None]:
+    await tx.execute("INSERT INTO erasure_permits VALUES (?)", session_id)
+    yield
+    await tx.execute("DELETE FROM erasure_permits WHERE session_id = ?", session_id)
