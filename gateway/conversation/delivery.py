@@ -32,6 +32,7 @@ CLAIM = "delivery"
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 30.0
 PARALLEL_CHATS = 1000
+LONG_REPLY_CHARACTERS = 4000
 
 
 class Pacer:
@@ -102,7 +103,7 @@ class Delivery:
         channel = self._channels[name]
         try:
             await self._pacer.wait(name, channel.pace(parcel.key).overall)
-            outgoing, last = _next_part(parcel, channel.split(parcel.text))
+            outgoing, last = _next_part(parcel, await _split(channel, parcel.text))
             sent = _Sent(await channel.send(outgoing), last)
         except SendError as error:
             log.warning("not sent", session=str(parcel.key), error=str(error))
@@ -135,6 +136,13 @@ class Delivery:
         if pause:
             await chats.keep_quiet(tx, chat_id, pause)
         return await self._next(tx, chat_id)
+
+
+async def _split(channel: Channel, text: str) -> Sequence[Any]:
+    """Rendering a long reply can take long enough for other chats to feel it."""
+    if len(text) < LONG_REPLY_CHARACTERS:
+        return channel.split(text)
+    return await asyncio.to_thread(channel.split, text)
 
 
 def _next_part(parcel: Parcel, bodies: Sequence[Any]) -> tuple[Outgoing, bool]:

@@ -40,13 +40,9 @@ class Progress:
         self._timer: asyncio.TimerHandle | None = None
         self._writing = asyncio.Lock()
 
-    async def start(self) -> None:
-        if self._scope.session.parent_id is not None:
-            return
-        self._timer = asyncio.get_running_loop().call_later(TYPING_AFTER, self._begin)
-        if self._handle == "":  # Find it now, so that even a quick reply replaces it.
-            with contextlib.suppress(SendError):
-                await self._open()
+    def start(self) -> None:
+        if self._scope.session.parent_id is None:
+            self._timer = asyncio.get_running_loop().call_later(TYPING_AFTER, self._begin)
 
     def add(self, piece: str) -> None:
         self._pieces.append(piece)
@@ -58,6 +54,9 @@ class Progress:
         """Show no more of this text, and hand over the preview for a real message to replace."""
         self._pieces.clear()
         async with self._writing:
+            if self._handle == "":  # One may have been opened, and must not be left behind.
+                with contextlib.suppress(SendError):
+                    await self._open()
             handle, self._handle, self._shown = self._handle or "", None, ""
             self._drafts += 1
         return handle
@@ -120,10 +119,10 @@ class Progress:
         """The attempt and then the handle are stored before any of the reply is shown."""
         draft = replace(self._draft(), unsure=self._handle == "")
         self._handle = ""
-        await self._db.write(self._store_handle, "")
+        await self._db.insist(self._store_handle, "")
         handle = await self._channel.open_preview(draft)
         self._handle, self._streaming = handle or None, self._streaming and bool(handle)
-        await self._db.write(self._store_handle, self._handle)
+        await self._db.insist(self._store_handle, self._handle)
         return handle
 
     async def _store_handle(self, tx: Tx, handle: str | None) -> None:

@@ -76,7 +76,7 @@ class TurnRun:
 
     async def run(self) -> None:
         try:
-            await self._progress.start()
+            self._progress.start()
             try:
                 ending = await self._answer()
             except GaveUp as failure:

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: run test test-postgresql lint format bench constraints
+
+# Standard output is left to the conversation, so that `make run` works in a pipe.
+run: $(VENV)/.run
+	@$(BIN)/chatkeep chat
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+
+# The store's and the pipeline's tests again, on the server in $CHATKEEP_TEST_POSTGRES.
+test-postgresql: $(VENV)/.dev
+	$(BIN)/python -m pytest -n auto --dist worksteal --store=postgresql $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Pin the newest versions that pyproject.toml allows.
+constraints:
+	$(PYTHON) -m venv --clear .venv-pins
+	.venv-pins/bin/python -m pip install --quiet -e '.[dev]'
+	.venv-pins/bin/python -m pip freeze --exclude-editable > constraints.txt
+	rm -r .venv-pins
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("chatkeep needs Python 3.11 or later: try make PYTHON=python3.12")'
+	@$(PYTHON) -m venv $(VENV) >&2 || { rm -rf $(VENV); exit 1; }
+
+$(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing chatkeep into $(VENV) ..." >&2
+	@$(INSTALL) -e '.[local]' >&2 </dev/null
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e '.[dev]'
+	@touch $@ $(VENV)/.run

@@ -1,0 +1,66 @@
+"""Showing a conversation in a terminal, or as plain text in a pipe."""
+
+import base64
+import itertools
+from pathlib import Path
+
+from markdown_it import MarkdownIt
+from rich.console import Console
+from rich.live import Live
+from rich.markdown import Markdown
+from rich.spinner import Spinner
+
+from gateway.cli import common, output
+from gateway.domain.messages import Json
+
+
+class Screen:
+    def __init__(self) -> None:
+        self._console = Console()
+        self._live: Live | None = None
+
+    def wait(self) -> None:
+        if self._console.is_terminal:
+            self._live = Live(Spinner("dots"), console=self._console, transient=True)
+            self._live.start()
+
+    def stop_waiting(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def preview(self, markdown: str) -> None:
+        if self._live:
+            self._live.update(_rendered(output.printable(markdown)))
+
+    def reply(self, frame: Json) -> None:
+        lines = [frame["reply"], *(f"{label}: `{command}`" for label, command in frame["buttons"])]
+        if frame["document"]:
+            lines.append(_save(*frame["document"]))
+        text = output.printable("\n\n".join(lines))
+        if self._live:
+            self._live.update(Spinner("dots"))
+        if self._console.is_terminal:
+            self._console.print(_rendered(text), "")
+        else:
+            print(text, flush=True)
+
+
+def _rendered(markdown: str) -> Markdown:
+    rendered = Markdown("")
+    # Rich's own parser drops whatever looks like HTML, such as List<String>.
+    rendered.parsed = MarkdownIt("js-default").parse(markdown)
+    return rendered
+
+
+def _save(name: str, encoded: str) -> str:
+    """Into the current folder, and never over another file."""
+    wanted = Path(Path(name).name)
+    others = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
+    try:
+        with common.as_invoker():
+            path = next(one for one in itertools.chain([wanted], others) if not one.exists())
+            path.write_bytes(base64.b64decode(encoded))
+    except OSError as error:
+        return f"Could not save `{wanted}` in this folder: {error.strerror}."
+    return f"Saved as `{path}`."

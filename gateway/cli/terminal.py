@@ -1,0 +1,116 @@
+"""The person's end of the terminal channel."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+import threading
+from collections.abc import Callable
+
+import aiohttp
+
+from gateway.admin import control
+from gateway.admin.operations import chat
+from gateway.cli.screen import Screen
+from gateway.domain.errors import ChatkeepError
+from gateway.domain.keys import SessionKey
+
+POLL_SECONDS = 0.05
+
+
+async def converse(http: aiohttp.ClientSession, key: SessionKey, name: str) -> None:
+    """Send each line of standard input once the last one has been answered."""
+    try:
+        socket = await http.ws_connect(
+            f"{control.URL}/terminal", params={"key": str(key)}, max_msg_size=0
+        )
+    except aiohttp.WSServerHandshakeError:
+        raise ChatkeepError(f"{key} is open in another terminal. Use --name for another.") from None
+    terminal = _Terminal(socket, control.Writer(http), key, name)
+    async with socket:
+        tasks = [asyncio.create_task(work) for work in (terminal.listen(), terminal.talk())]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            terminal.screen.stop_waiting()
+
+
+class _Terminal:
+    def __init__(
+        self,
+        socket: aiohttp.ClientWebSocketResponse,
+        daemon: control.Writer,
+        key: SessionKey,
+        name: str,
+    ) -> None:
+        self.screen = Screen()
+        self._socket = socket
+        self._daemon = daemon
+        self._key = key
+        self._name = name
+        self._receipts: asyncio.Queue[str] = asyncio.Queue()  # why not, or "" if it was accepted
+        self._interrupted = asyncio.Event()
+
+    async def listen(self) -> None:
+        async for message in self._socket:
+            frame = message.json()
+            if "accepted" in frame:
+                self._receipts.put_nowait(frame.get("error", ""))
+            elif "preview" in frame:
+                self.screen.preview(frame["preview"])
+            else:
+                self.screen.reply(frame)
+                await self._socket.send_json({"shown": frame["id"]})
+        raise ChatkeepError("The daemon has stopped. What it had accepted is answered next time.")
+
+    async def talk(self) -> None:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self._interrupted.set)
+        await self._wait_for_replies()
+        while (line := await self._next_line()) is not None and line.strip() != "/quit":
+            if line.strip():
+                await self._say(line)
+                await self._wait_for_replies()
+
+    async def _say(self, text: str) -> None:
+        await self._socket.send_json({"say": text, "name": self._name})
+        if refusal := await self._receipts.get():
+            raise ChatkeepError(f"That message was not accepted. {refusal}")
+
+    async def _wait_for_replies(self) -> None:
+        self.screen.wait()
+        while await self._daemon.call(chat.is_busy, str(self._key)):
+            if self._interrupted.is_set():
+                await self._say("/stop")
+                if sys.stdin.isatty():
+                    self._interrupted.clear()
+            await asyncio.sleep(POLL_SECONDS)
+        self.screen.stop_waiting()
+
+    async def _next_line(self) -> str | None:
+        """None at the end of input, or at Ctrl-C."""
+        loop, lines = asyncio.get_running_loop(), asyncio.Queue[str | None]()
+        if self._interrupted.is_set():
+            return None
+
+        def deliver(line: str | None) -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(lines.put_nowait, line)
+
+        # Not an executor's thread, which the interpreter would wait for at exit.
+        threading.Thread(target=_read_line, args=(deliver,), daemon=True).start()
+        while not self._interrupted.is_set():
+            with contextlib.suppress(TimeoutError):
+                return await asyncio.wait_for(lines.get(), POLL_SECONDS)
+        return None
+
+
+def _read_line(deliver: Callable[[str | None], None]) -> None:
+    if sys.stdin.isatty():
+        print("> ", end="", flush=True)
+    # Unbuffered, since a thread that holds the buffer's lock at exit aborts the interpreter.
+    with open(0, "rb", buffering=0, closefd=False) as stdin:
+        line = stdin.readline()
+    deliver(line.decode("utf-8-sig", "replace").rstrip("\r\n") if line else None)
