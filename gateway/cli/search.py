@@ -10,7 +10,6 @@ from typing import Annotated
 import typer
 
 from gateway.cli import common, output
-from gateway.domain.errors import BadInput
 from gateway.domain.keys import SessionKey
 from gateway.domain.text import storable
 from gateway.memory.recall import MAX_HITS, Hit, finding
@@ -41,7 +40,8 @@ async def _search(
         db = await stack.enter_async_context(common.reader(config))
         session = await db.read(sessions.require, key)
         zone, writer = config.current.timezone_of(session), None
-        if config.current.recall.embeddings or await db.read(index.has_stubs, index.STUB_BATCH):
+        far_behind = await db.read(index.has_stubs, index.STUB_BATCH)
+        if far_behind or config.current.recall.embeddings:
             from gateway.admin.operations import search as operations
 
             writer = await stack.enter_async_context(common.writer(config))
@@ -69,7 +69,4 @@ def _place(hit: Hit) -> str:
 def _input_lines() -> Iterator[str]:
     from gateway.transfer.jsonl import as_text
 
-    try:
-        yield from (line.rstrip("\r\n") for line in as_text(sys.stdin.buffer))
-    except UnicodeError:
-        raise BadInput("Standard input is not text in UTF-8 or UTF-16.") from None
+    return (line.rstrip("\n") for line in as_text(sys.stdin.buffer))

@@ -9,6 +9,9 @@ from gateway.store import search
 from gateway.store.database import Tx, marks
 
 _COLUMNS = "e.id, e.session_id, e.number, e.at, e.speaker, e.asks, ' ' || e.terms || ' '"
+# Every query here has an index. With no statistics on words, the planner would often pass it by.
+_USE_INDEXES = """SELECT set_config(name, 'off', true)
+    FROM unnest('{enable_seqscan,enable_hashjoin,enable_mergejoin,jit}'::text[]) name"""
 
 
 class Entry(NamedTuple):
@@ -27,7 +30,7 @@ class Reach:
 
     scopes: list[str]
     size: int  # in messages
-    unindexed: list[Entry]  # those that the index has not taken yet
+    fresh: list[Entry]  # those that a look-up in the index might not return
 
 
 async def reaches_beyond(tx: Tx, session: Session) -> bool:
@@ -44,6 +47,9 @@ async def reaches_beyond(tx: Tx, session: Session) -> bool:
 
 
 async def reach(tx: Tx, session: Session) -> Reach:
+    """Every search begins with this."""
+    if tx.dialect == "postgresql":
+        await tx.rows(_USE_INDEXES)
     # The chat's memory is read afresh, since it may have parted from another's a moment ago.
     chats = await tx.rows(
         """SELECT c.id, c.memory_id, SUM(s.last_number) FROM chats c
@@ -54,33 +60,32 @@ async def reach(tx: Tx, session: Session) -> Reach:
     )
     memories = {SHARED_MEMORY_ID, *(chat[1] for chat in chats)}
     scopes = [f"c{chat[0]}" for chat in chats] + [f"m{memory}" for memory in memories]
-    return Reach(scopes, sum(int(chat[2]) for chat in chats), await _unindexed(tx, scopes))
+    fresh = await _newest(tx, scopes) + await _stubs(tx, scopes)
+    return Reach(scopes, sum(int(chat[2]) for chat in chats), fresh)
 
 
-async def matching(tx: Tx, reach: Reach, groups: Sequence[Sequence[str]], limit: int) -> list[int]:
-    """Entries that hold a term of every group, and if there are too many, the newest."""
-    fresh = reach.unindexed
+async def matching(tx: Tx, reach: Reach, groups: Sequence[Sequence[str]], limit: int) -> set[int]:
+    """Entries that hold a term of every group. Fewer than `limit` means that these are all."""
+    fresh = reach.fresh
     for group in groups:
         needles = [f" {term} " for term in group]
         fresh = [entry for entry in fresh if any(map(entry.terms.__contains__, needles))]
     if tx.dialect == "sqlite":
         quote, either, both = '"', " OR ", " AND "
-        sql = (
-            "SELECT rowid FROM search_index WHERE search_index MATCH ? ORDER BY rowid DESC LIMIT ?"
-        )
+        sql = """SELECT group_concat(rowid) FROM (SELECT rowid FROM search_index
+            WHERE search_index MATCH ? ORDER BY rowid DESC LIMIT ?)"""
     else:
         quote, either, both = "'", " | ", " & "
-        sql = """SELECT id FROM search_entries WHERE search_tokens(scope, terms) @@ ?::text::tsquery
-            ORDER BY id + 0 DESC LIMIT ?"""
-    expression = either.join(
-        both.join(
-            f"({either.join(f'{quote}{scope}x{term}{quote}' for term in group)})"
-            for group in groups
-        )
-        for scope in reach.scopes
-    )
-    found = [entry.id for entry in fresh] + await tx.column(sql, expression, limit)
-    return found[:limit]
+        sql = """SELECT string_agg(id::text, ',') FROM (SELECT id FROM search_entries
+            WHERE search_tokens(scope, terms) @@ ?::text::tsquery LIMIT ?) found"""
+
+    def within(scope: str) -> str:
+        choices = ([f"{quote}{scope}x{term}{quote}" for term in group] for group in groups)
+        return both.join(f"({either.join(choice)})" for choice in choices)
+
+    # One string costs far less than a thousand rows.
+    listed = await tx.value(sql, either.join(map(within, reach.scopes)), limit)
+    return {entry.id for entry in fresh}.union(map(int, listed.split(",")) if listed else ())
 
 
 async def around(tx: Tx, reach: Reach, ids: Collection[int], span: int) -> list[Entry]:
@@ -89,31 +94,43 @@ async def around(tx: Tx, reach: Reach, ids: Collection[int], span: int) -> list[
         return []
     listed = marks(list(ids))
     rows = await tx.rows(
-        f"""SELECT {_COLUMNS} FROM search_entries e WHERE e.terms <> '' AND e.id IN (
-            SELECT COALESCE(near.id, seed.id) FROM search_entries seed
-            LEFT JOIN search_entries near ON near.session_id = seed.session_id
-                AND near.number BETWEEN seed.number - {span} AND seed.number + {span}
-            WHERE seed.id IN ({listed}))""",
-        *ids,
+        f"""SELECT {_COLUMNS} FROM search_entries e WHERE e.id IN ({listed}) AND e.terms <> ''
+        UNION ALL
+        SELECT {_COLUMNS} FROM search_entries seed JOIN search_entries e
+            ON e.session_id = seed.session_id AND e.id <> seed.id AND e.terms <> ''
+            AND e.number BETWEEN seed.number - {span} AND seed.number + {span}
+        WHERE seed.id IN ({listed})""",
+        *(*ids, *ids),
     )
-    stubs = {entry.id: entry for entry in reach.unindexed if entry.id in ids}
-    return list((stubs | {row[0]: Entry._make(row) for row in rows}).values())
+    fresh = {entry.id: entry for entry in reach.fresh if entry.id in ids}
+    return list((fresh | {row[0]: Entry._make(row) for row in rows}).values())
 
 
-async def _unindexed(tx: Tx, scopes: Sequence[str]) -> list[Entry]:
-    entries, within = [], f"scope IN ({marks(scopes)})"
+async def _newest(tx: Tx, scopes: Sequence[str]) -> list[Entry]:
+    """SQLite has not indexed these yet. PostgreSQL has, but returns a term's oldest first."""
     if tx.dialect == "sqlite":
         rows = await tx.rows(
-            f"""SELECT {_COLUMNS} FROM search_entries e WHERE {within} AND terms <> ''
-            AND id > (SELECT entry_id FROM search_cursor) ORDER BY id DESC""",
+            f"""SELECT {_COLUMNS} FROM search_entries e WHERE scope IN ({marks(scopes)})
+            AND terms <> '' AND id > (SELECT entry_id FROM search_cursor)""",
             *scopes,
         )
-        entries = [Entry._make(row) for row in rows]
-    stubs = await tx.column(
-        f"SELECT id FROM search_entries WHERE terms IS NULL AND {within} LIMIT ?",
+    else:  # With `=`, the planner may walk back through every chat's entries by id.
+        rows = await tx.rows(
+            f"""SELECT {_COLUMNS} FROM unnest(?::text[]) wanted, LATERAL (
+                SELECT * FROM search_entries WHERE scope BETWEEN wanted AND wanted
+                AND terms IS NOT NULL ORDER BY scope DESC, id DESC LIMIT {search.INDEX_BATCH}) e""",
+            scopes,
+        )
+    return [Entry._make(row) for row in rows]
+
+
+async def _stubs(tx: Tx, scopes: Sequence[str]) -> list[Entry]:
+    ids = await tx.column(
+        f"SELECT id FROM search_entries WHERE terms IS NULL AND scope IN ({marks(scopes)}) LIMIT ?",
         *(*scopes, search.STUB_BATCH),
     )
-    for entry_id, item in (await search.items(tx, stubs)).items():
+    entries = []
+    for entry_id, item in (await search.items(tx, ids)).items():
         speaker, asks, terms = search.analyse(item.text, item.sender, item.at)
         entries.append(
             Entry(entry_id, item.session_id, item.number, item.at, speaker, asks, f" {terms} ")

@@ -145,7 +145,7 @@ async def items(tx: Tx, entry_ids: Collection[int]) -> dict[int, Item]:
 
 async def passages(tx: Tx, sources: Sequence[Source]) -> list[Passage]:
     """The text of each source that still exists and is not hidden, in the order given."""
-    found = {}
+    found: dict[Source, Passage] = {}
     for kind, column in _ENTRY_OF.items():
         if ids := [source.id for source in sources if source.kind == kind]:
             rows = await tx.rows(f"{_ITEMS} WHERE {column} IN ({marks(ids)})", *ids)

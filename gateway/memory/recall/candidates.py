@@ -17,7 +17,7 @@ PERIOD_WEIGHT = 2.0
 
 # What makes a hit strong enough to be added to a turn unasked.
 RARE_COUNT = 4
-DISTINCTIVE_SHARE = 0.03
+DISTINCTIVE_SHARE = 0.06
 SMALLEST_SIZE = 200  # a younger chat says too little about which words are common
 STRONG_COVERAGE = 0.5
 CHANCE = 0.02
@@ -27,7 +27,7 @@ CHANCE = 0.02
 class Candidates:
     size: int
     holders: dict[str, set[int]]  # by term; of a common term, only some
-    dated: list[int]  # entries from the period that the query names
+    dated: set[int]  # entries from the period that the query names
 
     def weights(self) -> dict[str, float]:
         """BM25's inverse document frequency, within this chat alone."""
@@ -42,7 +42,9 @@ class Candidates:
         for term, weight in self.weights().items():
             for entry in self.holders[term]:
                 scores[entry] += weight
-        return [entry for _, entry in heapq.nlargest(limit, zip(scores.values(), scores))]
+        return [
+            entry for _, entry in heapq.nlargest(limit, zip(scores.values(), scores, strict=True))
+        ]
 
     def strong(self, limit: int) -> list[int]:
         """Entries that hold most of what the query says, or too much of it for chance."""
@@ -61,8 +63,8 @@ class Candidates:
         def is_strong(terms: list[str]) -> bool:
             if len(terms) == 1:
                 return parts <= (2 if counts[terms[0]] <= RARE_COUNT else 1.5)
-            expected = size * math.comb(len(counts), len(terms))
-            expected *= math.exp(-sum(surprise[term] for term in terms))
+            tries = size * math.comb(len(counts), len(terms))
+            expected = tries * math.exp(-sum(surprise[term] for term in terms))
             return len(terms) >= STRONG_COVERAGE * parts or expected < CHANCE
 
         found = [(len(terms), entry) for entry, terms in held.items() if is_strong(terms)]
@@ -76,14 +78,13 @@ class Candidates:
 
 async def by_terms(tx: Tx, reach: postings.Reach, query: Query) -> Candidates:
     holders = {
-        term: set(await postings.matching(tx, reach, [[term]], MAX_POSTINGS))
-        for term in query.terms
+        term: await postings.matching(tx, reach, [[term]], MAX_POSTINGS) for term in query.terms
     }
-    return Candidates(reach.size, holders, [])
+    return Candidates(reach.size, holders, set())
 
 
 async def gather(tx: Tx, reach: postings.Reach, query: Query) -> Candidates:
-    """Also look for what the newest postings of common terms miss, and for the named period."""
+    """Also look for what the postings read of common terms miss, and for the named period."""
     holders = (await by_terms(tx, reach, query)).holders
     present = [term for term, ids in holders.items() if ids]
     common = [term for term in present if len(holders[term]) >= MAX_POSTINGS]
@@ -92,10 +93,14 @@ async def gather(tx: Tx, reach: postings.Reach, query: Query) -> Candidates:
             ids = await postings.matching(tx, reach, [[t] for t in together], MAX_FULL_MATCHES)
             for term in together:
                 holders[term].update(ids)
-    dated = []
+    dated: set[int] = set()
     if query.periods:
         dates = [term for period in query.periods for term in _date_terms(period)]
         dated = await postings.matching(tx, reach, [dates], MAX_POSTINGS)
+        for term in common:
+            holders[term].update(
+                await postings.matching(tx, reach, [[term], dates], MAX_FULL_MATCHES)
+            )
     return Candidates(reach.size, holders, dated)
 
 

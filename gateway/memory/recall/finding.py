@@ -17,7 +17,7 @@ from gateway.store import postings, search, sessions
 from gateway.store.database import Tx
 
 MAX_HITS = 100
-SEEDS = 100  # the candidates that are ranked, with their neighbours
+SEEDS = 40  # the candidates that are ranked, with their neighbours
 MAX_PASSAGES = 5
 PASSAGE_OVERHEAD_TOKENS = 12  # its date and speaker
 EXCERPT_CHARACTERS = 600
@@ -49,11 +49,11 @@ async def hits(
 ) -> list[Hit]:
     reach = await postings.reach(tx, session)
     found = await candidates.gather(tx, reach, query)
-    seeds = found.best(SEEDS)
+    limit = max(0, min(limit, MAX_HITS))
+    seeds = found.best(max(SEEDS, limit))
     closeness = await meaning.closeness(tx, reach.scopes, seeds) if meaning else {}
     entries = await postings.around(tx, reach, {*seeds, *closeness}, ranking.SPAN)
-    ranked = ranking.rank(query, found.weights(), entries, closeness)
-    del ranked[max(0, min(limit, MAX_HITS)) :]
+    ranked = ranking.rank(query, found.weights(), entries, closeness)[:limit]
     items = await search.items(tx, [entry for _, entry in ranked])
     keys: dict[int | None, str] = {session.id: str(session.key)}
     for other_id in {item.session_id for item in items.values()} - {session.id}:
@@ -78,7 +78,7 @@ async def strong_passages(
         return []
     reach = await postings.reach(tx, session)
     found = await candidates.by_terms(tx, reach, query)
-    strong = set(found.strong(SEEDS))
+    strong = set(found.strong(MAX_HITS))
     entries = [
         entry
         for entry in await postings.around(tx, reach, strong, 1)

@@ -8,6 +8,7 @@ $$;
 -- Every search reads the whole pending list, so it is kept short (the unit is kB).
 CREATE INDEX search_index ON search_entries USING gin (search_tokens(scope, terms))
     WITH (gin_pending_list_limit = 64);
+CREATE INDEX search_newest ON search_entries (scope, id) WHERE terms IS NOT NULL;
 
 -- The planner's samples would keep words after their erasure.
 ALTER INDEX search_index ALTER COLUMN 1 SET STATISTICS 0;
