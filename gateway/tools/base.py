@@ -103,15 +103,14 @@ def read_arguments(spec: ToolSpec, text: str) -> Json:
 def _misfit(parameters: Json, arguments: Json) -> str:
     from jsonschema import Draft202012Validator, exceptions, validators
     from referencing import Registry
-    from referencing.exceptions import Unresolvable
 
-    kind = validators.validator_for(parameters, Draft202012Validator)
     try:
+        kind = validators.validator_for(parameters, Draft202012Validator)
         # An empty registry keeps a schema's references from being fetched.
         errors = kind(parameters, registry=Registry()).iter_errors(arguments)
         error = exceptions.best_match(errors)
-    except Unresolvable:
-        return ""  # The tool's own server can still check them.
+    except Exception:  # noqa: BLE001 - a server's broken schema can raise anything
+        return ""  # That server can still check them itself.
     if error is None:
         return ""
     detail = error.message

@@ -48,11 +48,11 @@ class McpServer:
     """Its last list of tools is stored, so prompts stay the same while it starts or is away."""
 
     def __init__(self, runtime: Runtime, name: str, settings: McpSettings) -> None:
-        self.settings = settings
         self.tools: dict[str, Tool] = {}
         self.known = asyncio.Event()  # its tools are, or its first start has failed
         self._runtime = runtime
         self._name = name
+        self._settings = settings
         self._listing = ""
         self._connection: Connection | None = None
         self._connected = asyncio.Event()
@@ -63,7 +63,6 @@ class McpServer:
     async def close(self) -> None:
         self._task.cancel()
         await asyncio.gather(self._task, return_exceptions=True)
-        self._runtime.observer.resolved(f"mcp {self._name}")
 
     async def _keep_running(self) -> None:
         if stored := await self._runtime.db.insist(values.load, f"mcp tools {self._name}"):
@@ -89,7 +88,7 @@ class McpServer:
     async def _stay_connected(self) -> None:
         from gateway.tools.mcp_connection import connect
 
-        async with asyncio.timeout(START_SECONDS) as start, connect(self.settings) as connection:
+        async with asyncio.timeout(START_SECONDS) as start, connect(self._settings) as connection:
             await self._refresh(connection)
             start.reschedule(None)
             self._runtime.observer.resolved(f"mcp {self._name}")
@@ -120,14 +119,16 @@ class McpServer:
     def _tool(self, listed: Json) -> Tool:
         name, parameters = listed["name"], {"properties": {}} | listed["parameters"]
         spec = ToolSpec(tool_name(self._name, name), listed["description"], parameters)
-        read_only = listed["read_only"] or matches(name, self.settings.read_only)
+        read_only = listed["read_only"] or matches(name, self._settings.read_only)
         return Tool(spec, partial(self._call, name), "ask", read_only, repeatable=read_only)
 
     async def _call(self, name: str, use: Use) -> str:
         try:
             connection = await asyncio.wait_for(self._live_connection(), use.timeout * 0.9)
         except TimeoutError:
-            raise ChatkeepError(f"The server {self._name} is away. Nothing was run.") from None
+            raise ChatkeepError(
+                f"The server {self._name} does not answer. Nothing was run."
+            ) from None
         self._calls += 1
         try:
             return await connection.call(name, use.arguments)

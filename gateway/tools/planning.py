@@ -6,7 +6,7 @@ from gateway.domain.backend import ToolSpec
 from gateway.domain.channel import Button
 from gateway.domain.errors import BadInput
 from gateway.domain.sessions import Ending, Turn
-from gateway.domain.text import shorten
+from gateway.domain.text import literal
 from gateway.store import outbox, plans
 from gateway.store.database import Tx
 from gateway.store.plans import Plan, Todo
@@ -20,22 +20,19 @@ DRAFTING = (
     "Plan mode is on: you may only read. Look into what is asked, submit a plan with the plan "
     "tool, and wait for the person to approve it."
 )
-_MARKS = {"pending": "☐", "in_progress": "◐", "done": "☑"}
 
 
 def show_todos(items: Sequence[Todo]) -> str:
-    lines = [f"- {_MARKS[t.state]} {t.text} ({t.state.replace('_', ' ')})" for t in items]
+    lines = [f"- {literal(t.text, LONGEST_TODO)} ({t.state.replace('_', ' ')})" for t in items]
     return "\n".join(lines) or "There are no to-dos."
 
 
 async def _write_todos(tx: Tx, use: Use) -> str:
     if "items" in use.arguments:
-        items = [
-            Todo(shorten(item["text"], LONGEST_TODO), item["state"], use.number)
-            for item in use.arguments["items"]
-        ]
+        items = [Todo(item["text"], item["state"], use.number) for item in use.arguments["items"]]
         await plans.set_todos(tx, use.scope.turn, items)
-    return show_todos(await plans.todos(tx, use.scope.session.id))
+    items = await plans.todos(tx, use.scope.session.id)
+    return "\n".join(f"{item.state}: {item.text}" for item in items) or show_todos(items)
 
 
 TODOS = Tool.in_store(
@@ -50,7 +47,7 @@ TODOS = Tool.in_store(
                 "items": schema(
                     ["text", "state"],
                     text={"type": "string", "maxLength": LONGEST_TODO},
-                    state={"type": "string", "enum": list(_MARKS)},
+                    state={"type": "string", "enum": ["pending", "in_progress", "done"]},
                 ),
             },
         ),
@@ -79,7 +76,7 @@ async def _submit_plan(tx: Tx, use: Use) -> str:
     revision = await plans.revise(tx, plan.id, text, turn, use.number)
     question = f"**Plan**\n\n{text}\n\nAnswer with `/plan approve` or `/plan cancel`, or amend it."
     await outbox.add(tx, session, question, buttons=draft_buttons(plan.id, revision))
-    return "The person has been shown the plan. Do not repeat it; end your turn and wait."
+    return "The person has been shown the plan. Say in one line that it awaits their approval."
 
 
 PLAN = Tool.in_store(

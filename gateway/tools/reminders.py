@@ -11,7 +11,7 @@ from gateway.domain.cron import check_schedule, next_time
 from gateway.domain.errors import BadInput, NotFound
 from gateway.domain.messages import Json
 from gateway.domain.sessions import Person, Session
-from gateway.domain.text import shorten, storable
+from gateway.domain.text import literal, shorten, storable
 from gateway.settings.root import Config
 from gateway.store import jobs
 from gateway.store.database import Tx
@@ -67,7 +67,7 @@ def listing(found: Sequence[Job], timezone: str) -> str:
 def _describe(job: Job, timezone: str) -> str:
     repeats = f", repeating `{job.schedule}`" if job.schedule else ""
     when = clock(job.due_at, timezone)
-    return f"{job.kind.capitalize()} {job.id}, {when}{repeats}: {shorten(job.text, 200)}"
+    return f"{job.kind.capitalize()} {job.id}, {when}{repeats}: {literal(job.text)}"
 
 
 def _asked_for(use: Use, timezone: str) -> Job:

@@ -5,7 +5,7 @@ import time
 from gateway.domain.backend import ToolSpec
 from gateway.domain.errors import BadInput
 from gateway.domain.sessions import Ending, Session, SessionState, Turn
-from gateway.domain.text import shorten
+from gateway.domain.text import literal, shorten
 from gateway.settings.tools import ToolSettings
 from gateway.store import children, inbox, sessions, tool_runs, turns
 from gateway.store.children import Brief
@@ -102,7 +102,9 @@ async def _post_outcome(
 ) -> None:
     if ending == "failed":  # A task that fails every minute says so once a day.
         name = f"task {turn.session_id} failed {int(time.time() // 86400)}"
-        await inbox.post(tx, parent, name, f"The task “{brief.description}” failed. {text}")
+        await inbox.post(
+            tx, parent, name, f"The task “{literal(brief.description)}” failed. {text}"
+        )
     elif ending == "answered" and not is_silence(text):
         said = text.replace(SILENCE, "nothing to report")
         await inbox.post(tx, parent, f"task answer {turn.id}", said)

@@ -13,7 +13,6 @@ from gateway.domain.sessions import Ending, Session, Turn
 from gateway.memory.recall import Recall
 from gateway.memory.service import Memory
 from gateway.runtime import Runtime
-from gateway.settings.tools import McpSettings
 from gateway.store import plans
 from gateway.store.database import Tx
 from gateway.tools import permissions, planning, remembering, reminders, subagents
@@ -39,40 +38,22 @@ class Toolbox:
         built_in = [*remembering.tools(runtime, memory, recall), reminders.tool(runtime.config)]
         built_in += [planning.TODOS, planning.PLAN, subagents.DELEGATE]
         self._built_in = {tool.spec.name: tool for tool in built_in}
-        self._configured: dict[str, McpSettings] = {}
-        self._servers: dict[str, McpServer] = {}
-        self._closing: set[asyncio.Task[None]] = set()
+        self._servers: list[McpServer] = []
 
     async def start(self) -> None:
         """Start the MCP servers, without waiting for them."""
-        if self._runtime.settings.mcp and not find_spec("mcp"):
+        wanted = self._runtime.settings.mcp
+        if wanted and not find_spec("mcp"):
             raise ConfigError("mcp: the MCP SDK is not installed. Install chatkeep[mcp].")
-        self._follow_settings()
+        self._servers = [McpServer(self._runtime, name, wanted[name]) for name in sorted(wanted)]
 
     async def close(self) -> None:
-        await asyncio.gather(*self._closing, *(one.close() for one in self._servers.values()))
-
-    def _follow_settings(self) -> None:
-        """After a reload, restart only the servers whose settings changed."""
-        wanted = self._runtime.settings.mcp
-        if wanted is self._configured:
-            return
-        self._configured = wanted
-        for name, server in list(self._servers.items()):
-            if wanted.get(name) != server.settings:
-                task = asyncio.create_task(self._servers.pop(name).close())
-                self._closing.add(task)
-                task.add_done_callback(self._closing.discard)
-        self._servers = {
-            name: self._servers.get(name) or McpServer(self._runtime, name, wanted[name])
-            for name in sorted(wanted)
-        }
+        await asyncio.gather(*(server.close() for server in self._servers))
 
     async def catalog(self) -> dict[str, Tool]:
         """Every tool there is, whoever may use it, always in the same order."""
-        self._follow_settings()
         tools = dict(self._built_in)
-        for server in self._servers.values():
+        for server in self._servers:
             if not server.known.is_set():
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(server.known.wait(), FIRST_LISTING_SECONDS)

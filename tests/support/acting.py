@@ -1,8 +1,12 @@
-"""The toolbox and the scheduler on a real store, with the test playing the turn."""
+"""The toolbox and the scheduler on a real store, with the test playing the turn.
+
+For a whole daemon there is a model that calls whichever tools a message tells it to.
+"""
 
 import json
+import re
 from contextlib import asynccontextmanager
-from itertools import count
+from itertools import count, takewhile
 
 from gateway.backends.registry import Backends
 from gateway.conversation.commands import tools as tool_commands
@@ -19,6 +23,8 @@ from gateway.settings.root import Config
 from gateway.store import claims, inbox, log, people, sessions, tool_runs, turns
 from gateway.tools.base import Scope, Tool, schema
 from gateway.tools.toolbox import Toolbox
+from tests.servers import model
+from tests.support.waiting import until
 
 ANN, BOB = "telegram:1", "telegram:2"
 GROUP = "telegram:-5"
@@ -26,6 +32,28 @@ BASE = {
     "models": {"main": {"api": "openai", "base_url": "http://127.0.0.1:9/v1", "model": "unused"}},
     "telegram": {"token": "1:unused", "allow": [1, 2]},
 }
+
+
+def do(*calls):
+    """A message that makes `obedient` call these tools, each a name and arguments."""
+    return "DO " + json.dumps(calls).encode().hex()
+
+
+def obedient(seen):
+    """A model that makes the calls that `do` asks for, and then reports their results."""
+    results = list(takewhile(lambda message: message[0] == "tool", reversed(seen.messages)))
+    if results:
+        return "Results: " + " | ".join(text[:300] for _, text in reversed(results))
+    if wanted := re.findall(
+        r"DO (\w+)", re.sub(r"(?s)<recalled>.*</recalled>", "", seen.last_text)
+    ):
+        return model.Answer(tool_calls=json.loads(bytes.fromhex(wanted[-1])))
+    return "NOTHING_TO_REPORT" if "quietly" in seen.last_text else "Nothing to do."
+
+
+def shown(gateway, text, chat):
+    """Wait for a Telegram message that holds `text`, and return it."""
+    return until(lambda: next((one for one in gateway.telegram.texts(chat) if text in one), None))
 
 
 class Troubles(Observer):

@@ -2,11 +2,13 @@ import asyncio
 
 import pytest
 
+from gateway.domain.backend import ToolSpec
 from gateway.domain.errors import Superseded
 from gateway.domain.messages import ToolCall
 from gateway.settings.secrets import Secret
 from gateway.store import tool_runs, tool_texts, turns
 from gateway.tools import execution
+from gateway.tools.base import read_arguments, schema
 from tests.support.acting import BOB, GROUP
 from tests.support.waiting import until
 
@@ -57,6 +59,12 @@ async def test_the_small_liberties_that_models_take_are_accepted(bench):
     written = ("", '{"n": null}', '{"note": "\\ud83d"}')
     await bench.call(await bench.turn(), *(ToolCall(f"i{len(w)}", "act", w) for w in written))
     assert ran == [{}, {}, {"note": "\ufffd"}]
+
+
+@pytest.mark.parametrize("broken", [{"pattern": "("}, {"type": "text"}, {"$ref": "#/nowhere"}])
+def test_a_servers_broken_schema_leaves_the_checking_to_that_server(broken):
+    spec = ToolSpec("act", "", schema([], text=broken))
+    assert read_arguments(spec, '{"text": "a"}') == {"text": "a"}
 
 
 async def test_one_message_may_make_only_so_many_calls(bench):

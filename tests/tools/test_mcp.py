@@ -50,13 +50,13 @@ async def test_a_stdio_server_is_used_restarted_and_given_no_secrets(bench, tmp_
     last = int(await bench.result(scope, "notes__pid"))
 
     offer = await bench.toolbox.offer(scope)
-    bench.configure(tools={"allow": "notes__*"})
-    assert "notes__write" not in await bench.offered(scope)
-    await until(lambda: not os.path.exists(f"/proc/{last}"))
+    await bench.toolbox.close()
+    assert not os.path.exists(f"/proc/{last}")
 
     # What was stored keeps the prompt the same after a restart, even if the server never starts.
     bench.configure(mcp={"notes": {"command": "/nonexistent"}}, tools={"allow": "notes__*"})
     bench.toolbox = bench.new_toolbox()
+    await bench.toolbox.start()
     assert await bench.toolbox.offer(scope) == offer
 
 
@@ -65,6 +65,7 @@ async def test_an_http_server_gets_its_token_and_is_found_again(bench, tmp_path)
         url = f"http://127.0.0.1:{port}/mcp"
         servers = {"web": {"url": url, "token": mcp_server.TOKEN}, "keyless": {"url": url}}
         bench.configure(mcp=servers, tools={"allow": "*"})
+        await bench.toolbox.start()
         scope = await bench.turn()
         assert await bench.result(scope, "web__write", text="one") == "wrote one"
         assert "keyless__write" not in await bench.offered(scope)
@@ -79,6 +80,7 @@ async def test_an_http_server_gets_its_token_and_is_found_again(bench, tmp_path)
 async def test_a_server_that_cannot_start_is_reported_in_its_own_words(bench):
     failing = [sys.executable, "-S", "-c", "raise SystemExit('no such folder')"]
     bench.configure(mcp={"files": {"command": failing}})
+    await bench.toolbox.start()
     assert len(await bench.offered(await bench.turn())) == 3
     assert "no such folder" in await until(lambda: bench.troubles.open.get("mcp files"))
 

@@ -79,7 +79,7 @@ async def _draft(tx: Tx, call: Call, plan: Plan | None, goal: str) -> str:
 async def _decide(tx: Tx, call: Call, plan: Plan | None, verb: str, draft: str | None) -> str:
     if plan is None:
         raise BadInput("There is no open plan.")
-    if not (call.admin or call.session.private or plan.owner_id == call.person.id):
+    if not call.may_act_for(plan.owner_id):
         raise BadInput("Only the person who began this plan, or an admin, can decide on it.")
     if draft and draft != planning.draft_name(plan.id, plan.revision):
         raise BadInput("The plan has changed since then. `/plan` shows the current one.")

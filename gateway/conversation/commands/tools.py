@@ -8,7 +8,7 @@ from gateway.conversation.commands import planning
 from gateway.conversation.commands.base import Answer, Call, Command, Effect
 from gateway.domain.channel import Button
 from gateway.domain.errors import BadInput, NotFound
-from gateway.domain.text import shorten
+from gateway.domain.text import literal, shorten
 from gateway.runtime import Runtime
 from gateway.store import children, jobs, sessions, tool_runs
 from gateway.store.database import Tx
@@ -76,7 +76,8 @@ async def _overview(tx: Tx, call: Call, tools: Iterable[Tool]) -> str:
         "After approval": named("ask"),
         "Narrowed here": ", ".join(f"{rule} `{pattern}`" for pattern, rule in own.items()),
         "Subagents": "".join(
-            f"\n- {one.brief.description} ({one.brief.type}, {one.state})" for one in helpers
+            f"\n- {literal(one.brief.description)} ({one.brief.type}, {one.state})"
+            for one in helpers
         ),
         "Latest calls": "".join(f"\n- {_summary(run)}" for run in runs),
     }
