@@ -1,5 +1,121 @@
-"""`chatkeep backup`."""
+"""`chatkeep backup` and `chatkeep restore`."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
 
 import typer
 
+from gateway.cli import common, output
+from gateway.domain.errors import BadInput, NotFound
+from gateway.domain.text import counted
+from gateway.settings.root import Config, Settings
+from gateway.store.opening import StateInUse, state_lock
+from gateway.transfer import backups, restoring
+from gateway.transfer.archive import Archive, Manifest
+from gateway.transfer.places import Place, locate
+
 app = typer.Typer()
+
+Location = Annotated[
+    str | None, typer.Argument(help="A path or s3://bucket/prefix. Left out: the configured place.")
+]
+
+
+@app.command()
+def backup(
+    to: Location = None,
+    keep: Annotated[
+        int | None, typer.Option(min=0, help="Delete all but this many backups there.")
+    ] = None,
+) -> None:
+    """Copy the whole store, while chatkeep runs or not, and verify the copy."""
+    from gateway.admin.operations.backup import read_hand_edits
+
+    config = common.load_config()
+    place = _place(to, config.current)
+    if keep is None:
+        keep = 0 if to else config.current.backup.keep
+
+    async def run() -> tuple[str, Manifest]:
+        async with common.writer(config) as writer:
+            await writer.call(read_hand_edits)
+        async with common.reader(config) as db:
+            with counting_rows("Backing up") as on_rows:
+                return await backups.create(db, place, keep, on_rows)
+
+    name, manifest = asyncio.run(run())
+    output.print_text(f"Wrote and verified {place.label(name)}: {contents(manifest)}.")
+
+
+@app.command()
+def restore(
+    source: Location = None,
+    check: Annotated[bool, typer.Option("--check", help="Only verify the backup.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Replace the whole store with a backup: the one named, or the newest in a folder."""
+    config = common.load_config()
+    settings = config.current
+    place = _place(source, settings)
+    common.become_owner(settings)
+    settings.state_dir.mkdir(0o700, parents=True, exist_ok=True)
+    names = [""] if place.is_file() else backups.listed(place)
+    if not names:
+        raise NotFound(f"There is no backup in {place.label()}.")
+    with place.read(names[-1]) as file:
+        archive = Archive(file, place.label(names[-1]))
+        made = output.local_time(archive.manifest.created_at, settings.timezone)
+        output.print_text(
+            f"{place.label(names[-1])} is sound: {contents(archive.manifest)}, made {made}."
+        )
+        if check:
+            return
+        with stopped(settings):
+            if not yes:
+                typer.confirm("Replace everything in the store with it?", abort=True)
+            asyncio.run(_restore(config, archive))
+
+
+async def _restore(config: Config, archive: Archive) -> None:
+    from gateway import daemon
+
+    with counting_rows("Restoring", 2 * archive.manifest.rows) as on_rows:  # written, then read
+        aside = await restoring.restore(config.current, archive, on_rows)
+    async with daemon.open_services(config) as services:
+        await services.memory.rewrite_files()
+    output.print_text("Restored.")
+    if aside:
+        output.print_text(
+            f"The files that were replaced are in {aside}. Erasure does not reach them, "
+            "so delete that folder once you no longer need it."
+        )
+
+
+def _place(location: str | None, settings: Settings) -> Place:
+    """The configured place belongs to the daemon's user, and any other to whoever named it."""
+    if location:
+        return locate(location, settings, common.as_invoker)
+    return locate(backups.configured_location(settings), settings)
+
+
+def contents(manifest: Manifest) -> str:
+    sessions, messages = manifest.tallies["sessions"].rows, manifest.tallies["messages"].rows
+    return f"{counted(sessions, 'session')} with {counted(messages, 'message')}"
+
+
+@contextmanager
+def counting_rows(doing: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    with output.progress_bar() as bar:
+        task = bar.add_task(doing, total=total)
+        yield lambda rows: bar.advance(task, rows)
+
+
+@contextmanager
+def stopped(settings: Settings) -> Iterator[None]:
+    try:
+        with state_lock(settings.state_dir):
+            yield
+    except StateInUse as error:
+        raise BadInput(f"{error} Stop it first: systemctl stop chatkeep") from None

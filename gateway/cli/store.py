@@ -1,5 +1,27 @@
 """`chatkeep store`."""
 
+import asyncio
+
 import typer
 
+from gateway.cli import common, output
+from gateway.cli.backup import contents, counting_rows, stopped
+from gateway.store.sqlite import FILE_NAME
+from gateway.transfer import restoring
+
+group = typer.Typer(help="Move the store to another database.")
 app = typer.Typer()
+app.add_typer(group, name="store", no_args_is_help=True)
+
+
+@group.command()
+def migrate() -> None:
+    """Copy the SQLite store into the configured PostgreSQL database, and verify the copy."""
+    settings = common.load_config().current
+    common.become_owner(settings)
+    with stopped(settings), counting_rows("Copying") as on_rows:
+        manifest = asyncio.run(restoring.migrate(settings, on_rows))
+    output.print_text(
+        f"Copied and verified {contents(manifest)}. {settings.state_dir / FILE_NAME} is no longer "
+        "used, and erasure does not reach it: delete it once chatkeep runs well."
+    )

@@ -4,8 +4,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gateway.domain.keys import SessionKey
 from gateway.domain.messages import Json, Message
-from gateway.store import log
+from gateway.domain.words import terms
+from gateway.store import homes, log, sessions
 from gateway.store.database import Tx, to_json
 
 PAGE = 500
@@ -19,12 +21,15 @@ class Stored:
     person: str
     undone: bool
     redaction: str | None
+    forgotten: bool  # /forget has taken it out of search
 
 
 async def page(tx: Tx, session_id: int, after: int, last: int) -> list[Stored]:
     rows = await tx.rows(
-        f"""SELECT {log.COLUMNS}, m.root, p.key AS person, u.number AS undone
-        FROM messages m {log.OVERLAY}
+        f"""SELECT {log.COLUMNS}, m.root, p.key AS person, u.number AS undone,
+            e.id IS NULL AND s.parent_id IS NULL AS unindexed
+        FROM messages m JOIN sessions s ON s.id = m.session_id {log.OVERLAY}
+        LEFT JOIN search_entries e ON e.session_id = m.session_id AND e.number = m.number
         LEFT JOIN people p ON p.id = m.person_id
         LEFT JOIN undone u ON u.session_id = m.session_id AND u.number = m.number
         WHERE m.session_id = ? AND m.number > ? AND m.number <= ? ORDER BY m.number LIMIT ?""",
@@ -35,8 +40,29 @@ async def page(tx: Tx, session_id: int, after: int, last: int) -> list[Stored]:
         original, redaction = log.from_row(row, original=True), row["replacement"]
         shown = original if redaction is None else log.from_row(row)
         person, undone = row["person"] or "", bool(row["undone"])
-        found.append(Stored(original, shown, row["root"], person, undone, redaction))
+        forgotten = bool(row["unindexed"] and not undone and _has_words(original))
+        found.append(Stored(original, shown, row["root"], person, undone, redaction, forgotten))
     return found
+
+
+def _has_words(message: Message) -> bool:
+    return message.role in ("user", "assistant") and bool(terms(message.content))
+
+
+async def family(tx: Tx, key: SessionKey | None) -> list[int]:
+    """A chat with its threads and subagents, a thread with its subagents, or every session."""
+    if key is None:
+        return await tx.column("SELECT id FROM sessions ORDER BY id")
+    home = None if key.thread else await homes.find(tx, key)
+    if home:
+        return await homes.session_ids(tx, home.chat_id)
+    session = await sessions.require(tx, key)
+    return [session.id, *await sessions.descendants(tx, session.id)]
+
+
+async def media_of(tx: Tx, session_id: int) -> list[str]:
+    sql = "SELECT DISTINCT digest FROM media_uses WHERE session_id = ?"
+    return await tx.column(sql, session_id)
 
 
 async def person_id(tx: Tx, key: str, name: str) -> int:

@@ -1,6 +1,6 @@
 """The writing half of an import: one transaction for each batch. A batch travels as JSON."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
 
 from gateway.domain.errors import Superseded
@@ -8,7 +8,8 @@ from gateway.domain.keys import SessionKey
 from gateway.domain.messages import Json
 from gateway.domain.sessions import Session
 from gateway.settings.root import Settings
-from gateway.store import log, sessions, transfer
+from gateway.store import belongings, log, search, sessions, transfer
+from gateway.store.belongings import Belongings
 from gateway.store.database import Tx
 from gateway.transfer.lines import from_line
 from gateway.transfer.records import Entry
@@ -27,27 +28,40 @@ class Batch:
     roots: list[int] = field(default_factory=list)  # of each line
     consolidated: int = 0  # the last line that its source had consolidated
     leaf: int | None = None  # None leaves it alone
-    belongings: Json = field(default_factory=dict)
+    belongings: Belongings | None = None  # They come with the last batch.
+
+    def as_json(self) -> Json:
+        return vars(self) | {"belongings": self.belongings and asdict(self.belongings)}
 
 
-async def store(tx: Tx, batch: Batch, settings: Settings) -> None:
+async def store(tx: Tx, batch: Batch, settings: Settings) -> Session:
     session = await _session(tx, batch, settings)
-    if not batch.lines:
-        return
+    if batch.lines:
+        await _append(tx, session, batch)
+        session = await sessions.require(tx, session.key)
+    # A source that adds no message must not bring back what has been removed since.
+    if batch.belongings and (batch.lines or not batch.after):
+        leads = batch.leaf is not None or not batch.after
+        await belongings.save(tx, session, batch.belongings, overwrite=leads)
+    return session
+
+
+async def _append(tx: Tx, session: Session, batch: Batch) -> None:
     if session.last_number != batch.after or await transfer.has_open_turn(tx, session.id):
         raise Superseded(f"{batch.key} is in use. Import again when its turn has ended.")
     entries, number = [], batch.after
     for line in batch.lines:
         entries.append(await _with_person(tx, from_line(line, number)))
         number = entries[-1].message.number
+    for root, pairs in groupby(zip(batch.roots, entries, strict=True), lambda pair: pair[0]):
+        await log.insert(tx, session.id, root, [entry.message for _, entry in pairs])
     await transfer.mark(
         tx,
         session.id,
         [entry.message.number for entry in entries if entry.undone],
         [(e.message.number, e.redaction) for e in entries if e.redaction is not None],
     )
-    for root, pairs in groupby(zip(batch.roots, entries, strict=True), lambda pair: pair[0]):
-        await log.insert(tx, session.id, root, [entry.message for _, entry in pairs])
+    await search.forget_messages(tx, session.id, [e.message.number for e in entries if e.forgotten])
     # The cursor may not pass messages of the session's own that are still to be consolidated.
     caught_up = session.last_consolidated >= session.last_number
     cursor = max(session.last_consolidated, batch.consolidated if caught_up else 0)

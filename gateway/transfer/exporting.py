@@ -47,7 +47,7 @@ async def message_lines(
     async for stored in stored_in(db, session):
         message = stored.original if originals else stored.shown
         message = message if reasoning else _without_reasoning(message)
-        entry = Entry(message, stored.person, stored.undone, stored.redaction)
+        entry = Entry(message, stored.person, stored.undone, stored.redaction, stored.forgotten)
         yield encode(to_line(entry, previous))
         previous = message.number
 

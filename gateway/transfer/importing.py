@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from bisect import bisect_right
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -15,12 +14,16 @@ from gateway.store.matching import Matcher
 from gateway.transfer.batches import Batch
 from gateway.transfer.exporting import stored_in
 from gateway.transfer.lines import to_line
-from gateway.transfer.records import Entry, Header, Records
+from gateway.transfer.memories import ChatMemory
+from gateway.transfer.numbering import Numbering
+from gateway.transfer.records import Entry, Header, Media, Records
 
 BATCH_MESSAGES = 500
 BATCH_CHARACTERS = 2 << 20
 ATTEMPTS = 6
 RETRY_SECONDS = 2.0
+
+Send = Callable[[Batch | Media], Awaitable[None]]
 
 
 @dataclass(slots=True)
@@ -29,13 +32,15 @@ class Outcome:
     format: str
     messages: int = 0
     added: int = 0
+    still_shown: int = 0  # here, although the source has since redacted or undone them
 
 
 @dataclass(slots=True)
 class Importer:
     db: Database
-    send: Callable[[Batch], Awaitable[None]]
+    send: Send
     outcomes: dict[str, Outcome] = field(default_factory=dict)
+    _placed: dict[str, tuple[str, Numbering]] = field(default_factory=dict)  # by source's name
 
     async def run(self, read: Callable[[], Records]) -> None:
         """If a session changes meanwhile, read again: what was stored is then passed over."""
@@ -46,23 +51,48 @@ class Importer:
                 await asyncio.sleep(RETRY_SECONDS)
         return await self._pass(read())
 
+    def key_of(self, name: str) -> str | None:
+        """Where the session went that the source calls `name`."""
+        return self._placed[name][0] if name in self._placed else None
+
+    def relocate(self, memory: ChatMemory) -> bool:
+        """Give it this store's keys and numbers. False if its chat was not in the source."""
+        if not (key := self.key_of(memory.key)):
+            return False
+        memory.key = key
+        for fact in memory.facts:
+            cited = [(*self._placed[name], n) for name, n in fact.sources if name in self._placed]
+            fact.sources = [(key, numbering.near(number)) for key, numbering, number in cited]
+        return True
+
     async def _pass(self, records: Records) -> None:
+        for outcome in self.outcomes.values():
+            outcome.messages = outcome.still_shown = 0
         merge = None
         with ExitStack() as stack:
             for record in records:
-                if isinstance(record, Entry):
-                    assert merge
+                if isinstance(record, Header):
+                    if merge:
+                        await merge.finish()
+                    stack.close()
+                    merge = await self._begin(record, stack.enter_context(closing(Matcher())))
+                elif isinstance(record, Media):
+                    await self.send(record)
+                elif merge:
                     await merge.add(record)
-                    continue
-                if merge:
-                    await merge.finish()
-                stack.close()
-                key = str(record.key)
-                outcome = self.outcomes.setdefault(key, Outcome(key, record.format))
-                merge = _Merge(record, self.send, outcome, stack.enter_context(closing(Matcher())))
-                await merge.start(self.db)
             if merge:
                 await merge.finish()
+
+    async def _begin(self, header: Header, matcher: Matcher) -> "_Merge":
+        key = str(header.key)
+        if header.parent in self._placed:
+            header.parent, numbering = self._placed[header.parent]
+            numbering.shift([header.belongings.task] if header.belongings.task else [])
+        outcome = self.outcomes.setdefault(key, Outcome(key, header.format))
+        merge = _Merge(header, self.send, outcome, matcher)
+        await merge.start(self.db)
+        self._placed[header.name] = key, merge.numbering
+        return merge
 
 
 def looks_private(key: SessionKey) -> bool:
@@ -71,68 +101,46 @@ def looks_private(key: SessionKey) -> bool:
     return not key.chat_id.startswith(group_marks.get(key.channel, ()))
 
 
-class _Numbering:
-    """From a source's numbers to the store's. Kept as runs, of which there are few."""
-
-    def __init__(self) -> None:
-        self._runs: list[list[int]] = []  # first, last, shift, root
-
-    def add(self, source: int, number: int, root: int) -> None:
-        if self._runs and self._runs[-1][1:] == [source - 1, number - source, root]:
-            self._runs[-1][1] = source
-        else:
-            self._runs.append([source, source, number - source, root])
-
-    def find(self, source: int | None) -> tuple[int, int]:
-        """Its number and its root, or zeros."""
-        if source and (index := bisect_right(self._runs, source, key=lambda run: run[0])):
-            _, last, shift, root = self._runs[index - 1]
-            if source <= last:
-                return source + shift, root
-        return 0, 0
-
-
 class _Merge:
     """One source's messages going into one session."""
 
-    def __init__(
-        self,
-        header: Header,
-        send: Callable[[Batch], Awaitable[None]],
-        outcome: Outcome,
-        matcher: Matcher,
-    ) -> None:
+    def __init__(self, header: Header, send: Send, outcome: Outcome, matcher: Matcher) -> None:
         self._header, self._send, self._outcome, self._matcher = header, send, outcome, matcher
-        self._numbering = _Numbering()
+        self.numbering = Numbering()
         self._last = self._characters = 0
+        self._hidden: set[int] = set()
         self._leaf: int | None = None
         self._leads = True  # the source continues the session's current conversation
         self._earliest, self._latest = float("inf"), 0.0
 
     async def start(self, db: Database) -> None:
-        self._outcome.messages = 0
         if session := await db.read(sessions.find, self._header.key):
             self._last, self._leaf = session.last_number, session.leaf
             self._leads = not session.last_number
             async for stored in stored_in(db, session):
                 forms = [stored.original] + [stored.shown] * stored.shown.redacted
                 self._matcher.add((form, stored.root) for form in forms)
+                if stored.undone or stored.shown.redacted:
+                    self._hidden.add(stored.shown.number)
         self._batch = self._new_batch()
 
     async def add(self, entry: Entry) -> None:
         message, source = entry.message, entry.message.number
         self._outcome.messages += 1
-        parent, root = self._numbering.find(message.parent)
+        parent, root = self.numbering.find(message.parent)
         if found := self._matcher.take(message, parent):
-            self._numbering.add(source, *found)
+            self.numbering.add(source, *found)
             self._leads |= found[0] == self._leaf
+            if (entry.undone or entry.redaction is not None) and found[0] not in self._hidden:
+                self._outcome.still_shown += 1
             return
         if len(self._batch.lines) >= BATCH_MESSAGES or self._characters >= BATCH_CHARACTERS:
             await self._flush()
-        number, at = max(self._last + 1, source), message.at or time.time()
-        self._numbering.add(source, number, root or number)
+        number = max(self._last + 1, source)
+        at = message.at or self._latest or self._header.created_at or time.time()
+        self.numbering.add(source, number, root or number)
         placed = replace(message, number=number, parent=parent or None, at=at)
-        line = to_line(Entry(placed, entry.person, entry.undone, entry.redaction), self._last)
+        line = to_line(replace(entry, message=placed), self._last)
         self._batch.lines.append(line)
         self._batch.roots.append(root or number)
         if source <= self._header.last_consolidated:
@@ -144,7 +152,9 @@ class _Merge:
 
     async def finish(self) -> None:
         if self._leads and self._header.leaf is not None:
-            self._batch.leaf = self._numbering.find(self._header.leaf)[0]
+            self._batch.leaf = self.numbering.find(self._header.leaf)[0]
+        own = self._batch.belongings = self._header.belongings
+        self.numbering.shift([*own.todos, *own.plans, *own.summaries])
         await self._flush()
 
     async def _flush(self) -> None:

@@ -5,21 +5,24 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import IO, Any
+from urllib.parse import unquote
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from gateway.domain.errors import BadInput
 from gateway.domain.keys import SessionKey
 from gateway.domain.messages import Json
+from gateway.store.belongings import Belongings
 from gateway.transfer import peers
 from gateway.transfer.lines import OWN, Number, from_line, read_time
+from gateway.transfer.places import Place
 from gateway.transfer.records import Header, Reading, Records
 
 MAX_LINE_LENGTH = 32 << 20
 HEADER_EXTRAS = "_header"  # where in a session's metadata its header's unknown fields are kept
+_NOT_UTF8 = "it is not UTF-8; save the file as UTF-8"
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 
 
@@ -27,7 +30,7 @@ class _OwnHeader(BaseModel):
     leaf: Number | None = None
     private: bool | None = None
     parent: str = ""
-    belongings: Json = {}
+    belongings: Belongings = Field(default_factory=Belongings)
 
 
 class _HeaderLine(BaseModel, extra="allow"):
@@ -44,6 +47,25 @@ def as_text(file: IO[bytes]) -> io.TextIOWrapper:
     encoding = json.detect_encoding(buffered.peek(4)[:4])
     errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     return io.TextIOWrapper(buffered, encoding, errors)
+
+
+def read_text(place: Place, name: str) -> str:
+    """A small file, whole. Raises ValueError."""
+    with place.read(name) as file:
+        text = as_text(file).read(MAX_LINE_LENGTH + 1)
+    if len(text) > MAX_LINE_LENGTH:
+        raise ValueError(f"it is longer than {MAX_LINE_LENGTH:,} characters")
+    if _UNDECODABLE.search(text):
+        raise ValueError(_NOT_UTF8)
+    return text
+
+
+def read_json(place: Place, name: str) -> Any:
+    """Raises ValueError."""
+    try:
+        return json.loads(read_text(place, name))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"it is not JSON ({error})") from None
 
 
 def objects(file: IO[bytes], name: str, reading: Reading) -> Iterator[tuple[str, Json]]:
@@ -68,7 +90,7 @@ def objects(file: IO[bytes], name: str, reading: Reading) -> Iterator[tuple[str,
                     )
                 continue
             if not content.isascii() and _UNDECODABLE.search(content):
-                reading.bad(where, "it is not UTF-8; save the file as UTF-8")
+                reading.bad(where, _NOT_UTF8)
             elif not isinstance(value, dict):
                 reading.bad(where, "it is not a JSON object; write one message to a line")
             else:
@@ -112,12 +134,15 @@ def cause_of(error: Exception) -> str:
 
 def _header(line: Json, name: str, where: str, reading: Reading) -> Header:
     """A bad header is never skipped, since its messages would land in the wrong session."""
+    called = str(line.get("key") or unquote(PurePosixPath(name).stem))
+    renamed = reading.key_for(called)
     try:
         given = _HeaderLine.model_validate(line)
         own = _OwnHeader.model_validate(line.get(OWN, {}))
         unknown = {k: v for k, v in (given.model_extra or {}).items() if k not in ("_type", OWN)}
         header = Header(
-            key=reading.key or _key(given.key, OWN in line, name, reading),
+            key=renamed or _key(given.key, OWN in line, name, reading),
+            name=called,
             format="chatkeep" if OWN in line else peers.format_of(line),
             created_at=read_time(given.created_at, reading.timezone),
             updated_at=read_time(given.updated_at, reading.timezone),
@@ -127,8 +152,8 @@ def _header(line: Json, name: str, where: str, reading: Reading) -> Header:
         )
     except (ValueError, BadInput) as error:
         raise BadInput(f"{where}: {cause_of(error)}.") from None
-    if reading.key and str(reading.key) != given.key:  # What it says of its chat no longer holds.
-        header = replace(header, private=None, parent="")
+    if renamed and str(renamed) != given.key:  # What it says of its chat no longer holds.
+        header.private = None
     return header if OWN in line else peers.complete(header, line)
 
 

@@ -23,6 +23,7 @@ class _Own(BaseModel):
     person: str = ""
     undone: bool = False
     redaction: str | None = None
+    forgotten: bool = False
     failed: bool = False
     edited: bool = False
     attachments: tuple[Attachment, ...] = ()
@@ -68,6 +69,7 @@ def to_line(entry: Entry, previous: int) -> Json:
         "number": message.number != previous + 1 and message.number,
         "person": entry.person,
         "undone": entry.undone,
+        "forgotten": entry.forgotten,
         "failed": message.failed,
         "edited": message.edited,
         "attachments": [asdict(attachment) for attachment in message.attachments],
@@ -131,7 +133,7 @@ def _with_own(message: Message, own: _Own) -> Entry:
         quotes=own.quotes,
         replay=own.replay,
     )
-    return Entry(message, own.person, own.undone, own.redaction)
+    return Entry(message, own.person, own.undone, own.redaction, own.forgotten)
 
 
 def _take_text(extra: Json, name: str) -> str:

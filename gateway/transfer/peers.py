@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from gateway.domain.keys import SessionKey
 from gateway.domain.messages import Json
+from gateway.store.belongings import Summary
 from gateway.transfer.records import Header
 
 _NOT_CONVERSATION = ("_hidden_history", "_automation_turn", "_command")
@@ -40,9 +41,13 @@ def keys_in(stem: str) -> Iterator[str]:
 
 
 def complete(header: Header, line: Json) -> Header:
-    """Add nanobot's newer cursor."""
+    """Add nanobot's newer cursor, and its summary of what is before that."""
     if isinstance(archived := line.get("last_archived"), int):
         header.last_consolidated = archived
+    summary = header.metadata.get("_last_summary")
+    if isinstance(summary, dict) and summary.get("text") and header.last_consolidated:
+        del header.metadata["_last_summary"]  # Redaction and erasure reach summaries, not metadata.
+        header.belongings.summaries = [Summary(1, header.last_consolidated, str(summary["text"]))]
     return header
 
 

@@ -1,0 +1,91 @@
+"""Making backups while chatkeep runs, and keeping a number of them."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from datetime import UTC, datetime
+from typing import TypeVar
+
+import structlog
+
+from gateway.domain.errors import BadInput, ChatkeepError
+from gateway.memory.service import Memory
+from gateway.runtime import Runtime
+from gateway.settings.root import Settings
+from gateway.settings.secrets import scrub
+from gateway.store import sessions
+from gateway.store.database import Database
+from gateway.transfer.archive import Archive, Manifest, OnRows, dump
+from gateway.transfer.places import Place, locate
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+TROUBLE = "backup"
+_NAME = re.compile(r"chatkeep-\d{8}T\d{6}\.\d{6}Z\.zip")
+
+
+def configured_location(settings: Settings) -> str:
+    return settings.backup.to or str(settings.state_dir / "backups")
+
+
+def listed(place: Place) -> list[str]:
+    """Oldest first. Files with other names are never touched."""
+    return [name for name in place.names(deep=False) if _NAME.fullmatch(name)]
+
+
+async def read_hand_edits(db: Database, memory: Memory) -> None:
+    """Bring them into the store, which is all that a backup or an export holds."""
+    await memory.read(None)
+    after = 0
+    while page := await db.read(sessions.page, after=after, limit=500):
+        for session in {session.chat_id: session for session in page}.values():
+            await memory.refresh(session)
+        after = page[-1].id
+
+
+async def create(
+    db: Database, place: Place, keep: int, on_rows: OnRows = int
+) -> tuple[str, Manifest]:
+    """Older backups are deleted only once the new one has been read back."""
+    name = f"chatkeep-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z.zip"
+    async with _in_thread(place.write(name)) as file:
+        manifest = await db.read(dump, file, on_rows)
+    await asyncio.to_thread(_verify_and_prune, place, name, keep)
+    return name, manifest
+
+
+async def scheduled_backup(runtime: Runtime, memory: Memory) -> None:
+    """A failure goes to the admins, and is not raised."""
+    settings = runtime.settings
+    try:
+        await read_hand_edits(runtime.db, memory)
+        place = await asyncio.to_thread(locate, configured_location(settings), settings)
+        name, manifest = await create(runtime.db, place, settings.backup.keep)
+    except ChatkeepError as error:
+        log.error("backup failed", error=str(error))
+        runtime.observer.trouble(TROUBLE, scrub(f"The scheduled backup failed. {error}"))
+    else:
+        log.info("backed up", to=place.label(name), rows=manifest.rows)
+        runtime.observer.resolved(TROUBLE)
+
+
+def _verify_and_prune(place: Place, name: str, keep: int) -> None:
+    try:
+        with place.read(name) as file:
+            Archive(file, place.label(name))
+    except BadInput:
+        place.delete(name)
+        raise
+    older = [other for other in listed(place) if other != name]
+    for other in older[::-1][keep - 1 :] if keep else ():
+        place.delete(other)
+
+
+@asynccontextmanager
+async def _in_thread(manager: AbstractContextManager[T]) -> AsyncIterator[T]:
+    """Leaving the block syncs or uploads the file, which must not hold up the event loop."""
+    with ExitStack() as stack:
+        yield stack.enter_context(manager)
+        await asyncio.to_thread(stack.pop_all().close)

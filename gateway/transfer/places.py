@@ -1,0 +1,118 @@
+"""A folder or an S3 prefix, behind one interface. Every call blocks."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path, PurePosixPath
+from typing import IO, Protocol
+
+from gateway.domain.errors import BadInput, ChatkeepError, NotFound
+from gateway.settings.root import Settings
+
+Rights = Callable[[], AbstractContextManager[object]]
+
+
+class Place(Protocol):
+    def label(self, name: str = "") -> str:
+        """How people know a file, or the place itself."""
+
+    def is_file(self) -> bool:
+        """If so, the empty name reads it."""
+
+    def names(self, *, deep: bool = True) -> list[str]:
+        """The files here, as sorted relative paths."""
+
+    def read(self, name: str) -> AbstractContextManager[IO[bytes]]: ...
+
+    def write(self, name: str) -> AbstractContextManager[IO[bytes]]:
+        """The file appears whole when the block ends, or not at all."""
+
+    def delete(self, name: str) -> None: ...
+
+
+def locate(location: str, settings: Settings, rights: Rights = nullcontext) -> Place:
+    if location.startswith("s3://"):
+        from gateway.transfer.s3 import Bucket
+
+        return Bucket(location, settings)
+    if "://" in location:
+        raise BadInput(f"{location} is neither a path nor s3://bucket/prefix.")
+    return Folder(Path(os.path.expanduser(location)), rights)
+
+
+class Folder:
+    def __init__(self, root: Path, rights: Rights = nullcontext) -> None:
+        self._root, self._rights = root, rights
+
+    def label(self, name: str = "") -> str:
+        return str(self._root / name)
+
+    def is_file(self) -> bool:
+        with self._errors("read", ""), self._rights():
+            return self._root.exists() and not self._root.is_dir()
+
+    def names(self, *, deep: bool = True) -> list[str]:
+        def refuse(error: OSError) -> None:
+            raise error
+
+        found = []
+        with self._errors("read", ""), self._rights():
+            for folder, below, files in os.walk(self._root, onerror=refuse):
+                found += [Path(folder, name).relative_to(self._root).as_posix() for name in files]
+                below[:] = [name for name in below if deep and name != ".git"]
+        return sorted(found)
+
+    @contextmanager
+    def read(self, name: str) -> Iterator[IO[bytes]]:
+        with self._errors("read", name), self._rights():
+            path = self._path(name)
+            if name and not path.resolve().is_relative_to(self._root.resolve()):
+                raise BadInput(f"{path} is a link that leads outside {self._root}.")
+            file = path.open("rb")
+        with file:
+            yield file
+
+    @contextmanager
+    def write(self, name: str) -> Iterator[IO[bytes]]:
+        path = self._path(name)
+        with self._errors("write", name):
+            with self._rights():
+                path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                descriptor, partial = tempfile.mkstemp(".part", ".", path.parent)
+            try:
+                with open(descriptor, "wb") as file:
+                    yield file
+                    file.flush()
+                    os.fsync(descriptor)
+                with self._rights():
+                    os.replace(partial, path)
+                    sync_folder(path.parent)
+            finally:
+                with self._rights():
+                    Path(partial).unlink(missing_ok=True)
+
+    def delete(self, name: str) -> None:
+        with self._errors("delete", name), self._rights():
+            self._path(name).unlink(missing_ok=True)
+
+    def _path(self, name: str) -> Path:
+        if name.startswith("/") or ".." in PurePosixPath(name).parts:
+            raise BadInput(f"{name!r} would lead outside {self._root}.")
+        return self._root / name
+
+    @contextmanager
+    def _errors(self, verb: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            kind = NotFound if isinstance(error, FileNotFoundError) else ChatkeepError
+            raise kind(f"Cannot {verb} {self.label(name)}: {error.strerror}.") from error
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
