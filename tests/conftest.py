@@ -1,22 +1,60 @@
 import pytest
 
 from gateway.conversation import pipeline
+from gateway.store.opening import open_postgresql
 from gateway.store.sqlite import SqliteDatabase
+from tests.support import postgres
 from tests.support.gateway import Gateway
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--store",
+        choices=("sqlite", "postgresql"),
+        default="sqlite",
+        help=f"the database behind `db` and `gateway`; postgresql needs ${postgres.VARIABLE}",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sqlite_only: skipped with --store=postgresql")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("sqlite_only") and item.config.getoption("store") != "sqlite":
+        pytest.skip("it is about SQLite")
+
+
 @pytest.fixture
-async def db(tmp_path):
+async def postgres_url():
+    """An empty PostgreSQL database, whatever --store says."""
+    async with postgres.empty_database() as url:
+        yield url
+
+
+@pytest.fixture
+async def store_url(request):
+    """The `[store] url` behind `db` and `gateway`: None for SQLite."""
+    if request.config.getoption("store") == "sqlite":
+        yield None
+    else:
+        async with postgres.empty_database() as url:
+            yield url
+
+
+@pytest.fixture
+async def db(tmp_path, store_url):
     """An empty store."""
-    database = await SqliteDatabase.open(tmp_path / "chatkeep.db")
+    path = tmp_path / "chatkeep.db"
+    database = await (open_postgresql(store_url) if store_url else SqliteDatabase.open(path))
     yield database
     await database.close()
 
 
 @pytest.fixture
-async def gateway(tmp_path, monkeypatch):
+async def gateway(tmp_path, monkeypatch, store_url):
     """A configured chatkeep that has not been started, and its stand-in servers."""
     monkeypatch.setattr(pipeline, "DRAIN_TURNS_SECONDS", 0.2)
     monkeypatch.setattr(pipeline, "DRAIN_DELIVERY_SECONDS", 1)
-    async with Gateway(tmp_path) as instance:
+    async with Gateway(tmp_path, store_url) as instance:
         yield instance

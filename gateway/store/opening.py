@@ -4,6 +4,7 @@ import fcntl
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 from gateway.domain.errors import ChatkeepError, ConfigError
@@ -11,6 +12,11 @@ from gateway.settings.root import Settings
 from gateway.store import migrations
 from gateway.store.database import Database, Tx
 from gateway.store.sqlite import FILE_NAME, SqliteDatabase
+
+_HAS_LEDGER = {
+    "sqlite": "SELECT 1 FROM sqlite_schema WHERE name = 'migrations'",
+    "postgresql": "SELECT to_regclass('migrations') IS NOT NULL",
+}
 
 
 class StateInUse(ChatkeepError):
@@ -41,22 +47,34 @@ def state_lock(state_dir: Path) -> Iterator[None]:
 @asynccontextmanager
 async def open_database(settings: Settings, *, read_only: bool = False) -> AsyncIterator[Database]:
     """Unless it is `read_only`, the caller holds the state's lock."""
-    database = await SqliteDatabase.open(settings.state_dir / FILE_NAME, read_only=read_only)
+    database: Database
+    if url := settings.store.url:
+        database = await open_postgresql(url.reveal(), read_only=read_only)
+    else:
+        database = await SqliteDatabase.open(settings.state_dir / FILE_NAME, read_only=read_only)
     try:
         yield database
     finally:
         await database.close()
 
 
+async def open_postgresql(url: str, *, read_only: bool = False) -> Database:
+    if find_spec("asyncpg") is None:
+        raise ConfigError("store.url: PostgreSQL needs an extra. Install chatkeep[postgres].")
+    from gateway.store.postgresql import PostgresDatabase
+
+    return await PostgresDatabase.open(url, read_only=read_only)
+
+
 async def is_readable(settings: Settings) -> bool:
     """False if a writer must first create or upgrade the store."""
-    if not (settings.state_dir / FILE_NAME).exists():
+    if not settings.store.url and not (settings.state_dir / FILE_NAME).exists():
         return False
     async with open_database(settings, read_only=True) as database:
         return not migrations.pending(database.dialect, await database.read(_applied))
 
 
 async def _applied(tx: Tx) -> list[str]:
-    if not await tx.value("SELECT 1 FROM sqlite_schema WHERE name = 'migrations'"):
+    if not await tx.value(_HAS_LEDGER[tx.dialect]):
         return []
     return await tx.column("SELECT name FROM migrations")
