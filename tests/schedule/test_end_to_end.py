@@ -87,3 +87,20 @@ async def test_a_recurring_task_keeps_its_prompt_flat_and_counts_toward_the_cap(
     runs = [seen for seen in gateway.model.requests if "scheduled earlier" in seen.system]
     assert 5 < len(runs) < 200 and len({seen.tokens for seen in runs}) == 1
     assert "Check quietly” failed" in gateway.telegram.texts(MEMBER)[-1]
+
+
+async def test_the_chores_of_an_idle_daemon_call_no_model(gateway):
+    await gateway.start()
+    await until(lambda: gateway.rows("SELECT 1 FROM jobs WHERE text = 'housekeeping'"))
+
+    async def a_day_passes(tx):
+        await tx.execute("UPDATE jobs SET due_at = ?", time.time() - 86400)
+        tx.announce(Signal.SCHEDULE, 0)
+
+    async def all_have_run():
+        owed = await gateway.rows("SELECT 1 FROM jobs WHERE runs = 0")
+        return not owed and not await gateway.rows("SELECT 1 FROM claims WHERE kind = 'job'")
+
+    await gateway.services.runtime.db.write(a_day_passes)
+    await until(all_have_run)
+    assert not gateway.model.requests

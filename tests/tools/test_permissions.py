@@ -1,11 +1,14 @@
 import json
+import re
+import tomllib
 from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 
 from gateway.domain.errors import BadInput, ConfigError
 from gateway.domain.text import estimate_tokens
-from gateway.settings.tools import ToolSettings
+from gateway.settings.tools import McpSettings, ToolSettings
 from gateway.tools import approvals
 from gateway.tools.permissions import configured_rule
 from tests.support.acting import ANN, BOB, GROUP
@@ -50,6 +53,14 @@ def test_the_most_exact_rule_wins_and_then_the_strictest(rules, admin, expected)
 async def test_a_mistaken_setting_is_named(bench, tables, complaint):
     with pytest.raises(ConfigError, match=complaint):
         bench.configure(**tables)
+
+
+async def test_the_manuals_examples_are_valid_and_it_names_every_key(bench):
+    page = (Path(__file__).parents[2] / "docs/tools.md").read_text()
+    for example in re.findall(r"(?s)```toml\n(.*?)```", page):
+        bench.configure(**tomllib.loads(example))
+    keys = [*ToolSettings.model_fields, *McpSettings.model_fields]
+    assert not [key for key in keys if f"`{key}" not in page.partition("## Configuration")[2]]
 
 
 async def test_a_profile_turns_tools_on_for_its_own_chats(bench):
