@@ -125,7 +125,7 @@ class Editor:
         self.lines = []
         for line in lines:
             if line.text:
-                fact = self.facts.get(line.digest) or await self._hold(line, "hand", chat_id, None)
+                fact = self.facts.get(line.digest) or await self._written(line, chat_id)
                 line = await self._noted(line, fact)
             self.lines.append(line)
 
@@ -173,6 +173,14 @@ class Editor:
             origin = fact.origin if origin == "learnt" else origin
             fact = await facts.touch(self._tx, replace(fact, origin=origin), "current")
         self.facts[fact.digest] = fact
+        return fact
+
+    async def _written(self, line: Line, chat_id: int | None) -> Fact:
+        """A line that was reworded keeps its sources, so that erasure still reaches it."""
+        was = await facts.numbered(self._tx, self.memory_id, line.noted)
+        fact = await self._hold(line, "hand", chat_id, was.person_id if was else None)
+        cited = await facts.citations(self._tx, was.id) if was else []
+        await facts.cite(self._tx, fact.id, [(one.session_id, one.number) for one in cited])
         return fact
 
     async def _has_gone(self, line: Line, base: Collection[str]) -> bool:

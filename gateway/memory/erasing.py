@@ -49,7 +49,8 @@ class Eraser:
         if home is None:
             raise NotFound(f"There is no chat {key.chat}. `chatkeep sessions list` shows the keys.")
         if not key.thread:
-            await self._chat(home)
+            for one in await homes.namesakes(self._tx, home.chat_id):
+                await self._chat(one)
             return
         await self._session(await sessions.require(self._tx, key))
         await self._bury([replace(alias, thread=key.thread) for alias in home.keys])

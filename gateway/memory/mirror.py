@@ -187,7 +187,7 @@ class Mirror:
             place = paths.memory_folder(self._state_dir, key)
             record = folder.read_record(place)
             # The key may belong to a new chat by now.
-            if record.chat_id == chat_id if record else not await self._db.read(homes.find, key):
+            if not await self._db.read(homes.find, key) or (record and record.chat_id == chat_id):
                 await asyncio.to_thread(folder.remove, place)
 
 

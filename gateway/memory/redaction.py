@@ -45,15 +45,20 @@ async def redact(
 
 
 async def forget(tx: Tx, fact: Fact) -> Receipt:
-    """Its sources are hidden too, or search and the window would still know it."""
-    receipt, sources = Receipt(facts=1), defaultdict(set)
+    """Its sources and the answers that repeat it are hidden, or search would still find it."""
+    receipt = Receipt(facts=1)
+    sources: defaultdict[int, set[int]] = defaultdict(set)
     for cited in await facts.citations(tx, fact.id):
         if cited.number != NO_MESSAGE:
             sources[cited.session_id].add(cited.number)
     for session_id, numbers in sources.items():
+        numbers |= traces.replies(await erasure.outline(tx, session_id), numbers)
+    if len(traces.letters(fact.text)) >= SHORTEST_REPEAT:
+        for session_id, number in await erasure.answers_holding(tx, fact.memory_id, fact.text):
+            sources[session_id].add(number)
+    for session_id, numbers in sources.items():
         if session := await sessions.get(tx, session_id):
-            answers = traces.replies(await erasure.outline(tx, session_id), numbers)
-            await _hide(tx, session, numbers | answers, receipt)
+            await _hide(tx, session, numbers, receipt)
     editor = await Editor.open(tx, fact.memory_id)
     receipt.revisions = await editor.destroy([fact], "forgotten")
     await editor.save("forgotten", by_person=True)

@@ -54,6 +54,17 @@ async def quoting(tx: Tx, session_id: int) -> list[Message]:
     return await originals(tx, session_id, set(numbers))
 
 
+async def answers_holding(tx: Tx, memory_id: int, text: str) -> list[tuple[int, int]]:
+    """The session and number of each answer, in the chats of a memory, that holds this text."""
+    rows = await tx.rows(
+        """SELECT session_id, number FROM messages WHERE role = 'assistant' AND session_id IN
+            (SELECT s.id FROM sessions s JOIN chats c ON c.id = s.chat_id WHERE c.memory_id = ?)
+        AND REPLACE(LOWER(content), LOWER(?), '') != LOWER(content)""",
+        *(memory_id, text),
+    )
+    return [(row[0], row[1]) for row in rows]
+
+
 async def latest_of(tx: Tx, session_id: int, person_id: int) -> int | None:
     number: int | None = await tx.value(
         """SELECT number FROM messages WHERE session_id = ? AND person_id = ? AND role = 'user'

@@ -51,6 +51,17 @@ async def find(tx: Tx, key: SessionKey) -> Home | None:
     return await get(tx, chat_id) if chat_id else None
 
 
+async def namesakes(tx: Tx, chat_id: int) -> list[Home]:
+    """The chat, and any that was set aside when it took over that one's id on the platform."""
+    chat_ids = await tx.column(
+        """SELECT other.id FROM chats c
+        JOIN chats other ON other.channel = c.channel AND other.address = c.address
+        WHERE c.id = ?""",
+        chat_id,
+    )
+    return [home for one in chat_ids if (home := await get(tx, one))]
+
+
 async def using(tx: Tx, memory_id: int) -> list[Home]:
     if memory_id == SHARED_MEMORY_ID:
         return [SHARED]

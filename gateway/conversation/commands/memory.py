@@ -166,8 +166,8 @@ async def _forgettable(tx: Tx, call: Call) -> Fact:
     fact = await _named_fact(tx, call, "Send `/forget everything`, or name a fact: `/forget 3`.")
     cited = [one for one in await facts.citations(tx, fact.id) if one.number != NO_MESSAGE]
     sources = [await log.get(tx, one.session_id, one.number) for one in cited]
-    speakers = [source.person_id for source in sources if source]
-    if not any(map(call.may_act_for, [fact.person_id, *speakers])):
+    speakers = {source.person_id for source in sources if source}
+    if not call.may_act_for(fact.person_id) and speakers != {call.person.id}:
         raise BadInput("Only an admin, or whoever told me that, can have me forget it.")
     return fact
 
