@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from gateway.admin.operations.backup import read_hand_edits
 from gateway.cli import common, output
 from gateway.domain.errors import BadInput, NotFound
 from gateway.domain.text import counted
@@ -31,16 +32,13 @@ def backup(
     ] = None,
 ) -> None:
     """Copy the whole store, while chatkeep runs or not, and verify the copy."""
-    from gateway.admin.operations.backup import read_hand_edits
-
     config = common.load_config()
     place = _place(to, config.current)
     if keep is None:
         keep = 0 if to else config.current.backup.keep
 
     async def run() -> tuple[str, Manifest]:
-        async with common.writer(config) as writer:
-            await writer.call(read_hand_edits)
+        await take_hand_edits(config)
         async with common.reader(config) as db:
             with counting_rows("Backing up") as on_rows:
                 return await backups.create(db, place, keep, on_rows)
@@ -60,7 +58,6 @@ def restore(
     settings = config.current
     place = _place(source, settings)
     common.become_owner(settings)
-    settings.state_dir.mkdir(0o700, parents=True, exist_ok=True)
     names = [""] if place.is_file() else backups.listed(place)
     if not names:
         raise NotFound(f"There is no backup in {place.label()}.")
@@ -76,6 +73,12 @@ def restore(
             if not yes:
                 typer.confirm("Replace everything in the store with it?", abort=True)
             asyncio.run(_restore(config, archive))
+
+
+async def take_hand_edits(config: Config, key: str = "") -> None:
+    async with common.writer(config) as writer:
+        for problem in await writer.call(read_hand_edits, key):
+            typer.echo(output.printable(f"An edit by hand may be left out. {problem}"), err=True)
 
 
 async def _restore(config: Config, archive: Archive) -> None:

@@ -59,11 +59,10 @@ async def _print(config: Config, key: SessionKey) -> None:
 
 
 async def _write(config: Config, key: SessionKey | None, place: Place, layout: Layout) -> None:
-    from gateway.admin.operations.backup import read_hand_edits
+    from gateway.cli.backup import take_hand_edits
     from gateway.transfer import strands_export, whole
 
-    async with common.writer(config) as writer:
-        await writer.call(read_hand_edits)
+    await take_hand_edits(config, str(key or ""))
     export_one = strands_export.export if layout is Layout.STRANDS else whole.export_session
     with_memory = layout is Layout.CHATKEEP and not (key and key.thread)
     async with common.reader(config) as db:

@@ -52,7 +52,7 @@ def _has_words(message: Message) -> bool:
 async def family(tx: Tx, key: SessionKey | None) -> list[int]:
     """A chat with its threads and subagents, a thread with its subagents, or every session."""
     if key is None:
-        return await tx.column("SELECT id FROM sessions ORDER BY id")
+        return await tx.column("SELECT id FROM sessions ORDER BY parent_id IS NOT NULL, thread, id")
     home = None if key.thread else await homes.find(tx, key)
     if home:
         return await homes.session_ids(tx, home.chat_id)

@@ -10,11 +10,12 @@ from typing import TypeVar
 import structlog
 
 from gateway.domain.errors import BadInput, ChatkeepError
+from gateway.domain.keys import SessionKey
 from gateway.memory.service import Memory
 from gateway.runtime import Runtime
 from gateway.settings.root import Settings
 from gateway.settings.secrets import scrub
-from gateway.store import sessions
+from gateway.store import sessions, transfer
 from gateway.store.database import Database
 from gateway.transfer.archive import Archive, Manifest, OnRows, dump
 from gateway.transfer.places import Place, locate
@@ -35,14 +36,18 @@ def listed(place: Place) -> list[str]:
     return [name for name in place.names(deep=False) if _NAME.fullmatch(name)]
 
 
-async def read_hand_edits(db: Database, memory: Memory) -> None:
-    """Bring them into the store, which is all that a backup or an export holds."""
-    await memory.read(None)
-    after = 0
-    while page := await db.read(sessions.page, after=after, limit=500):
-        for session in {session.chat_id: session for session in page}.values():
-            await memory.refresh(session)
-        after = page[-1].id
+async def read_hand_edits(db: Database, memory: Memory, key: SessionKey | None = None) -> list[str]:
+    """Bring them into the store, which is all that a copy holds. Return what could not be read."""
+    problems, seen = [], set()
+    for session_id in [0, *await db.read(transfer.family, key)]:
+        session = await db.read(sessions.get, session_id)  # None stands for the shared memory.
+        if (memory_id := session and session.memory_id) not in seen:
+            seen.add(memory_id)
+            try:
+                await memory.read(session)
+            except ChatkeepError as error:
+                problems.append(str(error))
+    return problems
 
 
 async def create(
@@ -60,7 +65,7 @@ async def scheduled_backup(runtime: Runtime, memory: Memory) -> None:
     """A failure goes to the admins, and is not raised."""
     settings = runtime.settings
     try:
-        await read_hand_edits(runtime.db, memory)
+        await read_hand_edits(runtime.db, memory)  # Memory reports its own troubles.
         place = await asyncio.to_thread(locate, configured_location(settings), settings)
         name, manifest = await create(runtime.db, place, settings.backup.keep)
     except ChatkeepError as error:

@@ -20,8 +20,8 @@ class Place(Protocol):
     def is_file(self) -> bool:
         """If so, the empty name reads it."""
 
-    def names(self, *, deep: bool = True) -> list[str]:
-        """The files here, as sorted relative paths."""
+    def names(self, under: str = "", *, deep: bool = True) -> list[str]:
+        """The files here or in a folder below, as sorted paths from here."""
 
     def read(self, name: str) -> AbstractContextManager[IO[bytes]]: ...
 
@@ -44,6 +44,7 @@ def locate(location: str, settings: Settings, rights: Rights = nullcontext) -> P
 class Folder:
     def __init__(self, root: Path, rights: Rights = nullcontext) -> None:
         self._root, self._rights = root, rights
+        self._drained = False
 
     def label(self, name: str = "") -> str:
         return str(self._root / name)
@@ -52,13 +53,13 @@ class Folder:
         with self._errors("read", ""), self._rights():
             return self._root.exists() and not self._root.is_dir()
 
-    def names(self, *, deep: bool = True) -> list[str]:
+    def names(self, under: str = "", *, deep: bool = True) -> list[str]:
         def refuse(error: OSError) -> None:
             raise error
 
         found = []
         with self._errors("read", ""), self._rights():
-            for folder, below, files in os.walk(self._root, onerror=refuse):
+            for folder, below, files in os.walk(self._path(under), onerror=refuse):
                 found += [Path(folder, name).relative_to(self._root).as_posix() for name in files]
                 below[:] = [name for name in below if deep and name != ".git"]
         return sorted(found)
@@ -69,8 +70,11 @@ class Folder:
             path = self._path(name)
             if name and not path.resolve().is_relative_to(self._root.resolve()):
                 raise BadInput(f"{path} is a link that leads outside {self._root}.")
+            if self._drained:
+                raise BadInput(f"{path} is a pipe, and must be read again. Save it as a file.")
             file = path.open("rb")
         with file:
+            self._drained = not file.seekable()
             yield file
 
     @contextmanager

@@ -22,7 +22,8 @@ ATTEMPTS = 4
 class Bucket:
     def __init__(self, location: str, settings: Settings) -> None:
         self._bucket, _, self._prefix = location.removeprefix("s3://").strip("/").partition("/")
-        self._scratch, s3 = settings.state_dir, settings.s3
+        s3 = settings.s3
+        self._scratch = settings.state_dir if settings.state_dir.exists() else None
         if not self._bucket:
             raise BadInput(f"{location} names no bucket. Write s3://bucket/prefix.")
         if not (s3.access_key and s3.secret_key):
@@ -50,10 +51,10 @@ class Bucket:
             page = self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
         return any(item["Key"] == self._prefix for item in page.get("Contents", ()))
 
-    def names(self, *, deep: bool = True) -> list[str]:
-        prefix = self._prefix and f"{self._prefix}/"
+    def names(self, under: str = "", *, deep: bool = True) -> list[str]:
+        prefix, folder = (key and f"{key}/" for key in (self._prefix, self._key(under)))
         pages = self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=self._bucket, Prefix=prefix, **({} if deep else {"Delimiter": "/"})
+            Bucket=self._bucket, Prefix=folder, **({} if deep else {"Delimiter": "/"})
         )
         with self._errors("read", ""):
             keys = [item["Key"] for page in pages for item in page.get("Contents", ())]

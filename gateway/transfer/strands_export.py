@@ -11,7 +11,7 @@ from gateway.store import belongings, log, media, transfer
 from gateway.store.database import Database
 from gateway.transfer.lines import encode, write_time
 from gateway.transfer.places import Place
-from gateway.transfer.strands import MAIN_AGENT
+from gateway.transfer.strands import MAIN_AGENT, owns
 
 _IMAGE_FORMATS = {f"image/{name}": name for name in ("png", "jpeg", "gif", "webp")}
 # Strands refuses an agent whose manager is not the one that it was made with. This is its default.
@@ -19,12 +19,13 @@ _MANAGER = {"__name__": "SlidingWindowConversationManager", "removed_message_cou
 
 
 async def export(db: Database, session: Session, place: Place) -> None:
-    session_id = file_name(str(session.key))
+    session_id, written = file_name(str(session.key)), set()
     times = _times(session.created_at, session.updated_at)
 
     def write(name: str, content: Json) -> None:
         with place.write(f"session_{session_id}/{name}") as file:
             file.write(encode(content))
+        written.add(f"session_{session_id}/{name}")
 
     states = (await db.read(belongings.load, session)).states
     agents: Json = {MAIN_AGENT: {}} | {s.name: s.state for s in states if s.kind == "agent"}
@@ -39,6 +40,9 @@ async def export(db: Database, session: Session, place: Place) -> None:
         write(f"agents/agent_{MAIN_AGENT}/messages/message_{index}.json", record | _times(at, at))
         index += 1
     write("session.json", {"session_id": session_id, "session_type": "AGENT"} | times)
+    for name in place.names(f"session_{session_id}/agents/agent_{MAIN_AGENT}"):
+        if name not in written and owns(name):  # The tail of an earlier, longer export.
+            place.delete(name)
 
 
 def _times(created_at: float, updated_at: float) -> Json:

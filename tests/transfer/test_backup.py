@@ -1,0 +1,180 @@
+import asyncio
+import shutil
+import zipfile
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+
+from gateway.store import migrations, search, tables
+from gateway.store.opening import state_lock
+from gateway.transfer import backups, places
+from tests.transfer.installation import KEY
+
+
+def backup(installation):
+    installation.run("backup")
+    return max((installation.state_dir / "backups").iterdir())
+
+
+def test_a_restore_gives_an_identical_export_and_a_working_search(here, there):
+    here.populate().say(*(f"filler {n}" for n in range(tables.PAGE + search.INDEX_BATCH)))
+    there.run("restore", backup(here), "--yes")
+    assert there.whole() == here.whole()
+    assert there.memory_file.read_text() == here.memory_file.read_text()
+    assert there.found("quails")[:2] == here.found("quails")[:2] == [1, 4]
+    assert there.found("swordfish blunder embarrassment") == []
+
+
+def test_hand_edits_are_in_the_backup_and_later_ones_are_kept_aside(here):
+    here.populate().memory_file.write_text("- Edited before.\n")
+    (here.state_dir / "memory/MEMORY.md").write_text("- Shared by all.\n")
+    backup(here)
+    here.memory_file.write_text("- Edited after.\n")
+    here.say("after the backup")
+    result = here.run("restore", "--yes")
+    assert here.memory_file.read_text().endswith("-->\n- Edited before.\n")
+    assert "Shared by all" in (here.state_dir / "memory/MEMORY.md").read_text()
+    assert "after the backup" not in here.texts()
+    (aside,) = here.state_dir.glob("before-restore-*")
+    assert str(aside) in result.out
+    assert (aside / "memory/telegram/11/MEMORY.md").read_text() == "- Edited after.\n"
+
+
+def test_the_ids_of_erased_rows_are_not_given_out_again(here, there):
+    here.say("one")
+    here.say("two", key="telegram:12")
+    erased = here.session("telegram:12").id
+    here.run("sessions", "erase", "telegram:12", "--yes")
+    there.run("restore", backup(here), "--yes")
+    there.say("three", key="telegram:13")
+    assert there.session("telegram:13").id > erased
+
+
+def test_a_ruined_database_can_be_restored(here):
+    before = here.populate().whole()
+    backup(here)
+    (here.state_dir / "chatkeep.db").write_bytes(b"ruin" * 5000)
+    here.run("restore", "--yes")
+    assert here.whole() == before
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-200])
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[data.index(b"messages.jsonl") + 80] ^= 1
+    path.write_bytes(data)
+
+
+def rezipped(old, new):
+    def change(path):
+        with zipfile.ZipFile(path) as zipped:
+            members = {name: zipped.read(name) for name in zipped.namelist()}
+        with zipfile.ZipFile(path, "w") as zipped:
+            for name, data in members.items():
+                zipped.writestr(name, data.replace(old, new))
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (cut_short, "damaged"),
+        (flip_a_bit, "damaged"),
+        (rezipped(b"quails", b"snails"), "checksum"),
+        (rezipped(b"0001_core", b"9999_future"), "newer chatkeep"),
+    ],
+)
+def test_a_bad_backup_is_refused_before_anything_is_replaced(here, damage, cause):
+    damage(backup(here.populate()))
+    here.say("since then")
+    assert cause in here.refusal("restore", "--yes")
+    assert here.texts()[-1] == "since then"
+    assert not list(here.state_dir.glob("before-restore-*"))
+
+
+def test_a_restore_needs_the_daemon_stopped_and_a_check_does_not(here):
+    backup(here.populate())
+    with state_lock(here.state_dir):
+        assert "Stop it first" in here.refusal("restore", "--yes")
+        assert "is sound: 4 sessions with 11 messages" in here.run("restore", "--check").out
+
+
+def test_a_number_of_backups_is_kept_and_other_files_are_left(here, tmp_path):
+    here.configure(backup={"to": tmp_path / "kept", "keep": 2})
+    (tmp_path / "kept").mkdir()
+    (other := tmp_path / "kept/chatkeep-mine.zip").touch()
+    outputs = [here.run("backup").out for _ in range(3)]
+    first, second, third = sorted((tmp_path / "kept").iterdir())
+    assert (first.name in outputs[1], second.name in outputs[2], third) == (True, True, other)
+
+
+def test_a_copy_that_reads_back_wrong_is_removed_and_displaces_none(here, monkeypatch):
+    good = backup(here.populate())
+    monkeypatch.setattr(places, "sync_folder", lambda folder: cut_short(max(folder.iterdir())))
+    assert "damaged" in here.refusal("backup", "--keep", 1)
+    assert list(good.parent.iterdir()) == [good]
+
+
+def test_an_older_backup_is_migrated_as_it_is_restored(here, there, tmp_path, monkeypatch):
+    old = backup(here.populate())
+    later = shutil.copytree(migrations.FOLDER, tmp_path / "migrations")
+    (later / "9000_later.sql").write_text(
+        """ALTER TABLE todos RENAME TO chores;
+        ALTER TABLE chores ADD COLUMN shout TEXT;
+        UPDATE chores SET shout = upper(text);"""
+    )
+    monkeypatch.setattr(migrations, "FOLDER", later)
+    there.run("restore", old, "--yes")
+    assert there.rows("SELECT shout FROM chores") == [("BUILD A COOP",)]
+    assert there.texts()[0] == "I keep quails"
+
+
+async def test_every_table_has_a_key_to_page_by(db):
+    found = await db.read(tables.discover)
+    assert "messages" in [table.name for table in found]
+    assert [table.name for table in found if not table.key] == []
+
+
+async def test_a_backup_beside_a_running_daemon_restores(gateway, there):
+    await gateway.start()
+    await gateway.ask("before")
+    result, _ = await asyncio.gather(gateway.cli("backup", "copies"), gateway.ask("during"))
+    assert result.code == 0, result.err
+    await asyncio.to_thread(there.run, "restore", gateway.folder / "copies", "--yes")
+    assert (await asyncio.to_thread(there.texts, KEY))[0] == "before"
+
+
+def test_a_scheduled_backup_tells_the_admins_of_failure_and_recovery(here, tmp_path):
+    here.configure(backup={"to": tmp_path / "disk/backups", "schedule": "0 3 * * *"})
+    observer = mock.Mock()
+
+    def run(services):
+        runtime = replace(services.runtime, observer=observer)
+        return backups.scheduled_backup(runtime, services.memory)
+
+    (tmp_path / "disk").touch()
+    here.using(run)
+    (tmp_path / "disk").unlink()
+    here.using(run)
+    assert [(call[0], call.args[0]) for call in observer.mock_calls] == [
+        ("trouble", "backup"),
+        ("resolved", "backup"),
+    ]
+    assert "Not a directory" in observer.trouble.call_args.args[1]
+    assert len(list((tmp_path / "disk/backups").iterdir())) == 1
+
+
+@pytest.mark.parametrize("table", [{"schedule": "nightly"}, {"to": "backups"}, {"keep": -1}])
+def test_a_mistake_in_the_table_names_its_key(here, table):
+    here.configure(backup=table)
+    assert f"backup.{next(iter(table))}" in here.refusal("backup")
+
+
+def test_an_unreadable_memory_file_is_reported_and_stops_no_backup(here):
+    here.populate().memory_file.write_text("- far too long\n" * 100_000)
+    assert f"may be left out. {here.memory_file}" in here.run("backup").err
