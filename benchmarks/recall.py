@@ -117,13 +117,14 @@ async def speed(db: Database, recall: Recall, options: argparse.Namespace) -> No
     async def measure(
         label: str, run: Callable[[str], Awaitable[object]], texts: list[str]
     ) -> None:
-        times = []
+        times, cpu = [], time.process_time()
         for text in texts:
             began = time.perf_counter()
             await run(text)
             times.append(1000 * (time.perf_counter() - began))
         median, slow = statistics.median(times), statistics.quantiles(times, n=20)[-1]
-        print(f"{label:<40} median {median:5.1f} ms, 95th percentile {slow:5.1f} ms")
+        cpu = 1000 * (time.process_time() - cpu) / len(texts)
+        print(f"{label:<40} median {median:5.1f} ms, 95% {slow:5.1f} ms, own CPU {cpu:5.1f} ms")
 
     mixed = [prose(6) for _ in range(QUERIES)]
     common = [" ".join(chance.sample(words[:20], 6)) for _ in range(QUERIES)]

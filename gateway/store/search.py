@@ -118,16 +118,11 @@ async def fill_stubs(tx: Tx) -> None:
 
 
 async def forget_messages(tx: Tx, session_id: int, numbers: Sequence[int]) -> None:
-    """Never find these messages again, although they stay in the log: for `/forget N`."""
+    """Never find these messages again, although they stay in the log."""
     await tx.execute_many(
         "DELETE FROM search_entries WHERE session_id = ? AND number = ?",
         [(session_id, number) for number in numbers],
     )
-
-
-async def forget_session(tx: Tx, session_id: int) -> None:
-    """Never find the session's present messages and summaries again."""
-    await tx.execute("DELETE FROM search_entries WHERE session_id = ?", session_id)
 
 
 async def purge(tx: Tx) -> None:

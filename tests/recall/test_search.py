@@ -159,9 +159,8 @@ async def test_what_is_hidden_is_neither_found_nor_replayed(chats, indexed):
         await chats.settle()
 
 
+@pytest.mark.sqlite_only
 async def test_erased_words_are_in_no_byte_of_the_store(chats, tmp_path):
-    if chats.db.dialect != "sqlite":
-        pytest.skip("the files are the server's")
     await chats.say("a plum", key="telegram:2")
     for batch in range(6):
         await chats.say(*(f"zq{batch}{n}quokka" for n in range(150)))

@@ -11,7 +11,7 @@ from gateway.store import postings, search
 from gateway.store.database import Tx
 
 MAX_POSTINGS = 1000  # read for one term; a term that has this many is common
-MAX_FULL_MATCHES = 50
+MAX_FULL_MATCHES = 20
 AFTERMATH = 8 * DAY  # people tell of a day for about a week after it
 PERIOD_WEIGHT = 2.0
 
