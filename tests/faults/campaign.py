@@ -1,0 +1,196 @@
+"""A seeded campaign of faults against a real daemon. docs/reliability.md describes it.
+
+python -m tests.faults.campaign --kills 500 --messages 10000 --seed 1
+"""
+
+import argparse
+import asyncio
+import itertools
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import aiohttp
+from aiohttp.test_utils import unused_port
+
+from tests.faults import weather
+from tests.faults.audit import Audit
+from tests.faults.launcher import HURRIED, Daemon
+from tests.faults.traffic import Traffic
+from tests.support.gateway import Gateway
+
+ROUND_SECONDS = 0.3  # over which a round's messages are sent
+AIM_SECONDS = 0.7  # after this, a daemon that has not met its boundary is killed where it is
+RECOVERY_SECONDS = 90
+
+
+class Campaign:
+    """Rounds of messages, each under a fault, kills or both, and each followed by every check."""
+
+    def __init__(self, gateway, *, kills, messages, seed, webhooks=False):
+        self.gateway = gateway
+        self.traffic = Traffic(gateway)
+        self.audit = Audit(gateway, self.traffic)
+        slack_timeout = {"channels.slack.api.TIMEOUT": aiohttp.ClientTimeout(total=2)}
+        self.daemon = Daemon(gateway, HURRIED | slack_timeout)
+        self.faults, self.killed_at, self._aimed_at = Counter(), Counter(), Counter()
+        self._seed, self._messages = seed, messages
+        self._plan = _plan(kills, random.Random(seed))
+        _configure(gateway, webhooks)
+
+    async def run(self, after_round=lambda: None):
+        try:
+            await self.daemon.start_and_wait()
+            await self._eventually(self._slack_is_ready)
+            for number, (fault, kills) in enumerate(self._plan, 1):
+                due = self._messages * number // len(self._plan) - self.traffic.sent
+                try:
+                    await self._round(f"{self._seed} {number}", fault, kills, due)
+                except AssertionError as error:
+                    error.add_note(f"in round {number}: {fault.__name__}, {kills} kills")
+                    raise
+                after_round()
+        finally:
+            await self.daemon.kill()
+        assert "Traceback" not in self.gateway.log(), "the daemon has logged a bug"
+
+    def figures(self):
+        seen = self.daemon.orders.seen()
+        return {
+            "rounds": self.faults.total(),
+            "messages": self.traffic.sent,
+            "kills": self.killed_at.total(),
+            "kills at random": self.killed_at["random"],
+            "boundaries met": len(seen),
+            "boundaries without a kill": [one for one in seen if not self.killed_at[one]],
+            "faults": dict(self.faults),
+            "Telegram repeats": self.audit.telegram_repeats,
+            "turns set aside": self.audit.set_aside,
+        }
+
+    async def _slack_is_ready(self):
+        """What is said before its very first start is not the bot's to answer."""
+        assert await self.gateway.rows("SELECT 1 FROM saved_values WHERE name = 'slack cursor'")
+
+    async def _round(self, seed, fault, kills, messages):
+        # A generator for each, so that timing does not change what the others choose.
+        people, faults, killer = (random.Random(f"{seed} {n}") for n in range(3))
+        with fault(self, faults):
+            await asyncio.gather(self._write(people, messages), self._kill(killer, kills))
+        await self._eventually(self.audit.check_idle)
+        await self.audit.check_answers()
+        self.gateway.telegram.heal()
+        self.gateway.slack.recover()
+        self.traffic.model_faults.clear()
+        await self.audit.check_store()
+        await self._eventually(self.audit.check_files)
+        self.faults[fault.__name__] += 1
+        self.gateway.telegram.calls.clear()
+        self.gateway.slack.calls.clear()
+
+    async def _write(self, chance, messages):
+        for _ in range(messages):
+            await self.traffic.write(chance)
+            await asyncio.sleep(chance.uniform(0, 2 * ROUND_SECONDS / messages))
+
+    async def _kill(self, chance, kills):
+        orders, daemon = self.daemon.orders, self.daemon
+        for _ in range(kills):
+            if aimed := chance.random() < 0.7:
+                orders.stop_at(*self._aim(chance))
+            deadline = time.monotonic() + (AIM_SECONDS if aimed else chance.uniform(0, 0.5))
+            while daemon.is_alive() and time.monotonic() < deadline:
+                await asyncio.sleep(0.01)
+            await daemon.kill()
+            assert daemon.process.exitcode == -signal.SIGKILL, "the daemon ended by itself"
+            hit = aimed and not orders.countdown.value
+            self.killed_at[orders.boundary.value.decode() if hit else "random"] += 1
+            orders.countdown.value = 0
+            daemon.start()
+
+    def _aim(self, chance):
+        """Either the nth commit of any kind, or the kind that has been tried and hit least."""
+        if chance.random() < 0.4:
+            return "", chance.randint(1, 80)
+        seen = sorted(self.daemon.orders.seen())
+        chance.shuffle(seen)
+        boundary = min(seen, key=lambda one: self._aimed_at[one] + 3 * self.killed_at[one])
+        self._aimed_at[boundary] += 1
+        return boundary, 1
+
+    async def _eventually(self, check):
+        deadline = time.monotonic() + RECOVERY_SECONDS
+        while True:
+            assert self.daemon.is_alive(), "the daemon ended by itself"
+            try:
+                return await check()
+            except AssertionError:
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(0.1)
+
+
+def _plan(kills, chance):
+    """Each round's fault and number of kills. Each fault comes once alone, and then by turns."""
+    rounds = [(fault, 0) for fault in weather.FAULTS]
+    faults = itertools.cycle((*weather.FAULTS, *[weather.calm] * 4))
+    while kills:
+        count = min(kills, chance.choice((0, 1, 1, 1, 2, 2, 3, 4)))
+        rounds.append((next(faults), count))
+        kills -= count
+    chance.shuffle(rounds)
+    return rounds
+
+
+def _configure(gateway, webhooks):
+    gateway.model.keep_requests = False
+    gateway.add_slack(allow=["*"])
+    gateway.configure(
+        telegram={"allow": ["*"]},
+        chat={"history_tokens": 12_000},
+        memory={"schedule": "* * * * *"},
+        tools={"jobs": 1_000_000},
+    )
+    if webhooks:
+        address = f"127.0.0.1:{unused_port()}"
+        gateway.add_slack(allow=["*"], events=True, app_token=None)
+        gateway.configure(
+            http={"webhooks": address}, telegram={"webhook_url": f"http://{address}/telegram"}
+        )
+        gateway.slack.events_url = f"http://{address}/slack"
+
+
+async def main(options):
+    folder, began = Path(tempfile.mkdtemp(prefix="chatkeep-faults-")), time.monotonic()
+    print(f"The state and the log are in {folder}, and stay there if a check fails.")
+
+    async with Gateway(folder, vars(options).pop("store_url")) as gateway:
+        campaign = Campaign(gateway, **vars(options))
+
+        def show_progress():
+            done = f"{campaign.killed_at.total()} kills, {campaign.traffic.sent} messages"
+            print(f"{time.monotonic() - began:.0f} s: {done}", file=sys.stderr)
+
+        try:
+            await campaign.run(show_progress)
+        finally:
+            for name, figure in campaign.figures().items():
+                print(f"{name}: {figure}")
+            (folder / "log").rename(folder / "daemon.log")  # or the harness prints all of it
+    shutil.rmtree(folder)
+    print(f"Every check held, in {time.monotonic() - began:.0f} s.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--messages", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--webhooks", action="store_true", help="not polling and Socket Mode")
+    parser.add_argument("--store-url", help="an empty PostgreSQL database; left out: SQLite")
+    asyncio.run(main(parser.parse_args()))

@@ -1,0 +1,152 @@
+"""Real `chatkeep serve` processes that start quickly, die at a chosen commit, and mistake the time.
+
+They are forked from one that has already imported chatkeep. The product has no hooks for any of
+this: the drivers' `write` and `time.time` are wrapped from outside.
+"""
+
+import importlib
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+import time
+
+from tests.support.waiting import until
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    [
+        *("gateway.cli.serve", "gateway.daemon", "gateway.store.postgresql"),
+        *("channels.slack.channel", "channels.telegram.channel", "tests.support.gateway", "pytest"),
+    ]
+)
+
+# Only waiting is shortened.
+HURRIED = {
+    "channels.slack.intake.RETRY_SECONDS": 0.1,
+    "channels.slack.receiving.FIRST_RETRY_SECONDS": 0.05,
+    "channels.slack.receiving.LONGEST_RETRY_SECONDS": 0.2,
+    "channels.telegram.receiving.LAST_RETRY_SECONDS": 0.25,
+    "gateway.conversation.asking.FIRST_RETRY_SECONDS": 0.05,
+    "gateway.conversation.delivery.FIRST_RETRY_SECONDS": 0.05,
+    "gateway.conversation.delivery.LONGEST_RETRY_SECONDS": 0.5,
+    "gateway.conversation.pipeline.SWEEP_SECONDS": 0.3,
+    "gateway.conversation.progress.PREVIEW_AFTER": 0.03,
+    "gateway.conversation.progress.TYPING_AFTER": 0.03,
+    "gateway.domain.workers.STORE_RETRY_SECONDS": 0.1,
+    "gateway.memory.mirror.PATROL_SECONDS": {"sqlite": 1.0, "postgresql": 0.3},
+    "gateway.store.node.BEAT_SECONDS": 0.2,
+    "gateway.store.node.LEASE_SECONDS": 1.6,
+    "gateway.store.node.DEAD_SECONDS": 2.0,
+    "gateway.store.postgresql.STALLED_SECONDS": 1.5,
+}
+
+
+class Orders:
+    """Shared memory, which a full disk does not affect."""
+
+    def __init__(self):
+        self.clock_shift = _FORKS.RawValue("d", 0)
+        self.boundary = _FORKS.RawArray("c", 200)  # "before NAME" or "after NAME" of a transaction
+        self.countdown = _FORKS.RawValue("i", 0)  # it stops the nth time that it gets there
+        self.stop_with = _FORKS.RawValue("i", signal.SIGKILL)
+        self._seen = _FORKS.RawArray("c", 20_000)
+
+    def stop_at(self, boundary, nth=1, stop_with=signal.SIGKILL):
+        """An empty `boundary` stands for any."""
+        self.boundary.value, self.stop_with.value = boundary.encode(), stop_with
+        self.countdown.value = nth
+
+    def seen(self):
+        """Every boundary that some process has passed."""
+        return self._seen.value.decode().split("\n")[:-1]
+
+    def reach(self, boundary):
+        line = boundary.encode() + b"\n"
+        if line not in self._seen.value:
+            self._seen.value += line
+        if self.countdown.value and self.boundary.value in (b"", line[:-1]):
+            self.countdown.value -= 1
+            if not self.countdown.value:
+                self.boundary.value = line[:-1]
+                os.kill(os.getpid(), self.stop_with.value)
+
+
+class Daemon:
+    """One state directory's process, which may be started again and again."""
+
+    def __init__(self, gateway, constants=HURRIED):
+        self.gateway, self.orders, self._constants = gateway, Orders(), constants
+        self.process = None
+
+    def start(self):
+        gateway = self.gateway
+        arguments = (gateway.folder, gateway.env, self.orders, self._constants)
+        self.process = _FORKS.Process(target=_serve, args=arguments, daemon=True)
+        self.process.start()
+
+    async def start_and_wait(self):
+        def starts():
+            return self.gateway.log().count("event=ready")
+
+        before = starts()
+        self.start()
+        await until(lambda: starts() > before or not self.is_alive(), 60)
+        assert self.is_alive(), self.gateway.log()
+
+    def is_alive(self):
+        return bool(self.process and self.process.is_alive())
+
+    def signal(self, number):
+        if self.is_alive():
+            os.kill(self.process.pid, number)
+
+    async def kill(self):
+        self.signal(signal.SIGKILL)
+        await until(lambda: not self.is_alive())
+
+    def limit_files(self, size=resource.RLIM_INFINITY):
+        """Make the kernel fail each write that goes beyond `size` in a file."""
+        if self.is_alive():
+            limits = (size, resource.RLIM_INFINITY)
+            resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, limits)
+
+
+def _serve(folder, environment, orders, constants):
+    from gateway import cli
+    from gateway.store.postgresql import PostgresDatabase
+    from gateway.store.sqlite import SqliteDatabase
+
+    log = os.open(folder / "log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.environ.clear()
+    os.environ.update(environment)
+    for path, value in constants.items():
+        module, _, name = path.rpartition(".")
+        assert hasattr(importlib.import_module(module), name), path
+        setattr(sys.modules[module], name, value)
+    true_time = time.time
+    time.time = lambda: true_time() + orders.clock_shift.value
+    for driver in (SqliteDatabase, PostgresDatabase):
+        driver.write = _watched(driver.write, orders)
+    sys.argv = ["chatkeep", "serve"]
+    cli.main()
+
+
+def _watched(write, orders):
+    async def watched_write(db, work, *args, **kwargs):
+        function = getattr(work, "func", work)
+        name = f"{function.__module__.removeprefix('gateway.')}.{function.__name__}"
+
+        async def watched_work(tx):
+            result = await work(tx, *args, **kwargs)
+            orders.reach(f"before {name}")
+            return result
+
+        result = await write(db, watched_work)
+        orders.reach(f"after {name}")
+        return result
+
+    return watched_write
