@@ -1,5 +1,7 @@
 """What every part of a running chatkeep is given."""
 
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 
 from gateway.backends.registry import Backends
@@ -15,6 +17,8 @@ class Runtime:
     backends: Backends
     observer: Observer
     node: str  # this process's name in claims
+    # Claims fence the store but not the network, so what goes out to a platform runs inside this.
+    leased: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
 
     @property
     def settings(self) -> Settings:

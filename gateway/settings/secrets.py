@@ -34,6 +34,12 @@ class Secret:
     def __hash__(self) -> int:
         return hash(self._written)
 
+    @property
+    def pointer(self) -> tuple[str, str]:
+        """Its scheme and name, or two empty texts if the value itself was written."""
+        scheme, _, name = self._written.partition(":")
+        return (scheme, name) if scheme in ("env", "file", "credential") else ("", "")
+
     def reveal(self) -> str:
         if self._value is None:
             value = self._read().strip()
@@ -45,7 +51,7 @@ class Secret:
         return self._value
 
     def _read(self) -> str:
-        scheme, _, name = self._written.partition(":")
+        scheme, name = self.pointer
         match scheme:
             case "env" if name not in os.environ:
                 raise ConfigError(

@@ -1,0 +1,1 @@
+"""Measurements of a real `chatkeep serve` between the tests' stand-in servers. Linux only."""

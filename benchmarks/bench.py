@@ -1,0 +1,99 @@
+"""A gateway under load, and what the kernel says about its process."""
+
+import asyncio
+import itertools
+import json
+import os
+import random
+import statistics
+import tempfile
+import time
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from tests.support.gateway import Gateway
+from tests.support.waiting import until
+
+WORDS = [f"word{number}" for number in range(20_000)]
+WEIGHTS = list(itertools.accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
+
+
+def prose(chance, words=12):
+    """Words as often as in real text, where a few are very common."""
+    return " ".join(chance.choices(WORDS, cum_weights=WEIGHTS, k=words))
+
+
+def answer_at_once(seen):
+    return json.dumps({"summary": "Talk.", "changes": []}) if seen.model == "scribe" else "Noted."
+
+
+class Bench:
+    def __init__(self, gateway):
+        self.gateway = gateway
+        self.chance = random.Random(1)
+
+    async def start(self, **options):
+        """Return the seconds until its first poll."""
+        telegram, began = self.gateway.telegram, time.monotonic()
+        telegram.polling.clear()
+        await self.gateway.spawn(**options)
+        await telegram.polling.wait()
+        return round(time.monotonic() - began, 2)
+
+    async def median_wait(self, chat, times=30):
+        """The milliseconds from one person's message to its reply."""
+        telegram, answered, waits = self.gateway.telegram, asyncio.Event(), []
+        telegram.on_text = lambda *_: answered.set()
+        for _ in range(times + 1):
+            await asyncio.sleep(0.05)
+            answered.clear()
+            began = time.monotonic()
+            telegram.say_now(chat, prose(self.chance))
+            await answered.wait()
+            waits.append(time.monotonic() - began)
+        return round(statistics.median(waits[1:]) * 1000, 1)
+
+    async def load(self, seconds, chats=100, next_message=None):
+        """Each chat writes again as soon as it is answered. Return the turns that ended."""
+        telegram, turns = self.gateway.telegram, 0
+
+        def write(chat, _=None):
+            nonlocal turns
+            turns += 1
+            telegram.say_now(*(next_message(chat) if next_message else (chat, prose(self.chance))))
+
+        telegram.on_text = write
+        for chat in range(1000, 1000 + chats):
+            write(chat)
+        await asyncio.sleep(seconds)
+        done = turns - chats
+        outstanding = [chats]
+        telegram.on_text = lambda *_: outstanding.append(outstanding.pop() - 1)
+        await until(lambda: outstanding[0] <= 0, 120)
+        return done
+
+    def _proc(self, name):
+        return Path(f"/proc/{self.gateway.process.pid}/{name}")
+
+    def cpu_seconds(self):
+        fields = self._proc("stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def megabytes(self, field="VmHWM"):
+        return round(int(self._proc("status").read_text().split(f"{field}:")[1].split()[0]) / 1024)
+
+    def descriptors(self):
+        return len(list(self._proc("fd").iterdir()))
+
+
+@asynccontextmanager
+async def bench(store_url):
+    with tempfile.TemporaryDirectory() as folder:
+        async with Gateway(Path(folder), store_url, record=False) as gateway:
+            gateway.model.answer = answer_at_once
+            gateway.configure(
+                telegram={"allow": ["*"]},
+                models={"scribe": gateway.model.settings(model="scribe")},
+                memory={"models": ["scribe"]},
+            )
+            yield Bench(gateway)
