@@ -3,7 +3,9 @@
 import asyncio
 import os
 import sqlite3
+import threading
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,6 +20,7 @@ from gateway.store.database import Database, P, Row, Signal, T, Tx
 
 FILE_NAME = "chatkeep.db"
 READERS = 3
+RIGHT_OF_WAY_SECONDS = 0.02
 _COPY_SUFFIX = ".before-"
 _PASSING_FAULTS = {
     sqlite3.SQLITE_BUSY,
@@ -27,6 +30,7 @@ _PASSING_FAULTS = {
     sqlite3.SQLITE_NOMEM,
     sqlite3.SQLITE_READONLY,
 }
+_READER_SETUP = "PRAGMA query_only = ON"
 _WRITER_SETUP = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
@@ -62,6 +66,17 @@ class _Connection(aiosqlite.Connection):
                 raise StoreUnavailable(f"The database cannot be used: {error}.") from error
             raise
         return result
+
+
+def _give_right_of_way() -> threading.Event:
+    """Pause the event loop until the event is set, or at most for a moment.
+
+    sqlite3 lets go of the GIL at every row, and beside a busy loop each return to it is a wait
+    and two context switches. Taking turns costs far less, and only syncing needs to overlap.
+    """
+    finished = threading.Event()
+    asyncio.get_running_loop().call_soon(finished.wait, RIGHT_OF_WAY_SECONDS)
+    return finished
 
 
 class _Tx(Tx):
@@ -111,35 +126,40 @@ class _Write:
 class SqliteDatabase(Database):
     dialect = "sqlite"
 
-    def __init__(self, path: Path | None, writer: _Connection) -> None:
+    def __init__(self, path: Path | None, writer: _Connection, readers: Sequence[_Connection]) -> None:
         super().__init__()
         self.path = path
         self._writer = writer
-        self._idle_readers: list[_Connection] = []
-        self._reader_slots = asyncio.Semaphore(READERS)
+        self._readers = readers
+        self._idle_readers = asyncio.LifoQueue[_Connection]()  # The last one has the warmest cache.
+        for reader in readers:
+            self._idle_readers.put_nowait(reader)
         self._queue: list[_Write] = []
         self._committer: asyncio.Task[None] | None = None
 
     @classmethod
     async def open(cls, path: Path | None, *, read_only: bool = False) -> Self:
         """Open a file, or memory for None. A writer must hold the state's lock, and migrates."""
-        try:
-            if path is None:
-                writer = await _Connection.open(":memory:", _WRITER_SETUP)
-            elif read_only:
-                return cls(path, await _open_reader(path))
-            else:
-                if not path.exists():
+        async with AsyncExitStack() as opened:
+
+            async def connect(setup: str) -> _Connection:
+                connection = await _Connection.open(_uri(path) if path else ":memory:", setup)
+                opened.push_async_callback(connection.close)
+                return connection
+
+            try:
+                if path and not read_only and not path.exists():
                     path.touch(0o600)
-                writer = await _Connection.open(path.absolute().as_uri(), _WRITER_SETUP)
-        except (sqlite3.DatabaseError, OSError) as error:
-            raise ChatkeepError(f"Cannot open {path}: {error}.") from error
-        try:
-            await writer.run(partial(_migrate, path=path))
-        except BaseException:
-            await writer.close()
-            raise
-        return cls(path, writer)
+                writer = await connect(_READER_SETUP if read_only else _WRITER_SETUP)
+            except (sqlite3.DatabaseError, OSError) as error:
+                raise ChatkeepError(f"Cannot open {path}: {error}.") from error
+            readers = [writer]  # Nothing else can see a database in memory.
+            if not read_only:
+                await writer.run(partial(_migrate, path=path))
+            if path and not read_only:
+                readers = [await connect(_READER_SETUP) for _ in range(READERS)]
+            opened.pop_all()
+        return cls(path, writer, readers)
 
     async def read(
         self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
@@ -150,8 +170,14 @@ class SqliteDatabase(Database):
                 return _Tx(raw).finish(lambda tx: work(tx, *args, **kwargs))
             finally:
                 raw.rollback()
+                finished.set()
 
-        result: T = await self._on_reader(on_snapshot)
+        reader = await self._idle_readers.get()
+        try:
+            finished = _give_right_of_way()
+            result: T = await reader.run(on_snapshot)
+        finally:
+            self._idle_readers.put_nowait(reader)
         return result
 
     async def write(
@@ -166,7 +192,7 @@ class SqliteDatabase(Database):
     async def copy_to(self, target: Path) -> None:
         """Write a consistent, compact copy to a new file while work goes on."""
         assert self.path
-        source = await _Connection.open(self.path.absolute().as_uri() + "?mode=ro", "")
+        source = await _Connection.open(_uri(self.path), "")
         try:
             await source.run(partial(_copy, target=target))
         finally:
@@ -186,27 +212,14 @@ class SqliteDatabase(Database):
     async def close(self) -> None:
         if self._committer:
             await asyncio.shield(self._committer)
-        for _ in range(READERS):
-            await self._reader_slots.acquire()
-        for connection in (*self._idle_readers, self._writer):
+        for connection in dict.fromkeys((*self._readers, self._writer)):
             await connection.close()
-
-    async def _on_reader(self, function: Callable[[sqlite3.Connection], T]) -> T:
-        if self.path is None:
-            return await self._writer.run(function)
-        async with self._reader_slots:
-            idle = self._idle_readers
-            reader = idle.pop() if idle else await _open_reader(self.path)
-            try:
-                return await reader.run(function)
-            finally:
-                idle.append(reader)
 
     async def _commit_queue(self) -> None:
         while group := self._queue:
             self._queue = []
             try:
-                await self._writer.run(partial(_commit, group=group))
+                await self._writer.run(partial(_commit, group=group, applied=_give_right_of_way()))
             except Exception as error:  # noqa: BLE001 - it is raised in each writer instead
                 for write in group:
                     write.error = error
@@ -225,15 +238,17 @@ class SqliteDatabase(Database):
             write.done.set_exception(write.error)
 
 
-def _commit(raw: sqlite3.Connection, group: list[_Write]) -> None:
+def _commit(raw: sqlite3.Connection, group: list[_Write], applied: threading.Event) -> None:
     """Failures are rare, so starting over without the failed write is cheaper than savepoints."""
     try:
         raw.execute("BEGIN IMMEDIATE")
         while not all(_apply(raw, write) for write in group if write.error is None):
             raw.rollback()
             raw.execute("BEGIN IMMEDIATE")
+        applied.set()
         raw.execute("COMMIT")
     finally:
+        applied.set()
         if raw.in_transaction:
             raw.rollback()
 
@@ -255,13 +270,8 @@ def _is_passing(error: sqlite3.OperationalError) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in _PASSING_FAULTS
 
 
-async def _open_reader(path: Path) -> _Connection:
-    try:
-        return await _Connection.open(
-            path.absolute().as_uri() + "?mode=rw", "PRAGMA query_only = ON"
-        )
-    except sqlite3.OperationalError as error:
-        raise StoreUnavailable(f"Cannot read {path}: {error}.") from error
+def _uri(path: Path) -> str:
+    return f"{path.absolute().as_uri()}?mode=rw"
 
 
 def _copy(raw: sqlite3.Connection, target: Path) -> None:
