@@ -9,12 +9,13 @@ from pathlib import Path
 
 from gateway.store import migrations
 from gateway.store.database import Row, Tx, marks
+from gateway.store.node import DEAD_SECONDS
 
 PAGE = 500
 PAGE_WITH_FILES = 4
 
 # These describe one database or its running processes. The full-text index is built again.
-_LOCAL = {"migrations", "nodes", "claims", "erasure_permits", "search_cursor"}
+_LOCAL = {"migrations", "nodes", "claims", "receipts", "erasure_permits", "search_cursor"}
 _HOLD_FILES = {"media", "outbox"}
 _TABLES = {
     "sqlite": """SELECT name FROM pragma_table_list
@@ -87,8 +88,10 @@ async def is_unused(tx: Tx) -> bool:
     return not await tx.value("SELECT 1 FROM chats UNION ALL SELECT 1 FROM people LIMIT 1")
 
 
-async def node_seen_at(tx: Tx) -> float:
-    return await tx.value("SELECT MAX(seen_at) FROM nodes") or 0.0
+async def has_live_node(tx: Tx) -> bool:
+    """For PostgreSQL, by its own clock."""
+    sql = "SELECT 1 FROM nodes WHERE seen_at > date_part('epoch', clock_timestamp()) - ? LIMIT 1"
+    return bool(await tx.value(sql, DEAD_SECONDS))
 
 
 async def clear(tx: Tx, tables: Sequence[Table]) -> None:

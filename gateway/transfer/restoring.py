@@ -16,9 +16,9 @@ from gateway.store.sqlite import FILE_NAME, SqliteDatabase
 from gateway.transfer.archive import Archive, Manifest, OnRows, dump, load
 from gateway.transfer.places import sync_folder
 
-NODE_SILENCE_SECONDS = 15
-# The write-ahead log goes last: without its database it is harmless, while the reverse loses rows.
-_REPLACED = ("memory", "agents", FILE_NAME, f"{FILE_NAME}-shm", f"{FILE_NAME}-wal")
+_FOLDERS = ("memory", "agents")
+# The write-ahead log goes last: a database that is left without it has lost rows.
+_DATABASE = (FILE_NAME, f"{FILE_NAME}-shm", f"{FILE_NAME}-wal")
 
 
 async def restore(settings: Settings, archive: Archive, on_rows: OnRows) -> Path | None:
@@ -28,11 +28,11 @@ async def restore(settings: Settings, archive: Archive, on_rows: OnRows) -> Path
             if settings.store.url:
                 async with open_database(settings) as db:
                     await db.write(_load_when_stopped, current, on_rows)
-                return _set_aside(settings.state_dir, _REPLACED[:2])
+                return _set_aside(settings.state_dir, _FOLDERS)
             # The present database is not even opened, since it may be the reason for the restore.
             async with _sqlite(scratch / FILE_NAME) as db:
                 await db.write(load, current, on_rows)
-        aside = _set_aside(settings.state_dir, _REPLACED)
+        aside = _set_aside(settings.state_dir, _FOLDERS + _DATABASE)
         (scratch / FILE_NAME).rename(settings.state_dir / FILE_NAME)
         sync_folder(settings.state_dir)
         return aside
@@ -55,7 +55,7 @@ async def migrate(settings: Settings, on_rows: OnRows) -> Manifest:
 
 
 async def _load_when_stopped(tx: Tx, archive: Archive, on_rows: OnRows) -> None:
-    if await tables.node_seen_at(tx) > time.time() - NODE_SILENCE_SECONDS:
+    if await tables.has_live_node(tx):
         raise BadInput("A daemon is using this database. Stop chatkeep on every node first.")
     await load(tx, archive, on_rows)
 

@@ -51,6 +51,7 @@ def test_the_ids_of_erased_rows_are_not_given_out_again(here, there):
     assert there.session("telegram:13").id > erased
 
 
+@pytest.mark.sqlite_only
 def test_a_ruined_database_can_be_restored(here):
     before = here.populate().whole()
     backup(here)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -62,8 +63,7 @@ def s3(tmp_path):
     options += " -filer.localSocket=filer.sock -s3.localSocket=s3.sock"
     command = ["weed", "-logtostderr", "server", *options.split()]
     command += [f"-{name}={port}" for name, port in ports.items()]
-    # A young server waits 15 s before it makes a second volume.
-    env = {"PATH": os.environ["PATH"], "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+    env = {"PATH": os.environ["PATH"]}
     with subprocess.Popen(command, cwd=folder, env=env) as server:
         try:
             endpoint = f"http://127.0.0.1:{ports['s3.port']}"
@@ -71,10 +71,12 @@ def s3(tmp_path):
             yield {"endpoint": endpoint, **KEYS}
         finally:
             server.kill()
+            for part in parts:  # It makes these whatever it is told.
+                Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(True)
 
 
 def test_exports_and_backups_go_through_a_bucket(here, there, s3):
-    """One test, because the server is slow to start."""
+    """One test, because a new server holds up writes for 15 seconds."""
     here.configure(s3=s3, backup={"to": "s3://copies/nightly", "keep": 1})
     there.configure(s3=s3)
     expected = here.populate().whole()
