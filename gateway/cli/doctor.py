@@ -1,5 +1,111 @@
 """`chatkeep doctor`."""
 
+import asyncio
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from typing import Annotated
+
 import typer
 
+from gateway.admin import checkup
+from gateway.cli import EXIT_BAD_CONFIGURATION, common, output
+from gateway.cli.status import ask_daemon
+from gateway.domain.errors import ChatkeepError, ConfigError
+from gateway.domain.findings import Finding
+from gateway.domain.text import counted
+from gateway.settings.root import Config, Settings
+from gateway.settings.secrets import scrub
+
+Report = dict[str, list[Finding]]  # by what was checked
+
+_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
+
 app = typer.Typer()
+
+
+@app.command()
+def doctor(
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Call no platform and no model.")
+    ] = False,
+    as_json: output.AsJson = False,
+) -> None:
+    """Check the configuration, tokens, models, files and database, and say how to mend them."""
+    try:
+        config = common.load_config()
+    except ConfigError as error:
+        mistakes = [checkup.as_error(line, "Correct it.") for line in str(error).splitlines()]
+        _print({"Configuration": mistakes}, as_json)
+        raise typer.Exit(EXIT_BAD_CONFIGURATION) from None
+    report = _examine(config, offline)
+    _print(report, as_json)
+    raise typer.Exit(int(_count(report, "error") > 0))
+
+
+def _examine(config: Config, offline: bool) -> Report:
+    settings, path = config.current, config.path
+    assert path
+    report = {
+        "Configuration": [*checkup.configuration(settings, path), *checkup.unit(settings, path)]
+    }
+    common.become_owner(settings)
+    report["Files"] = list(checkup.state_folder(settings.state_dir))
+    usable = not any(finding.level == "error" for finding in report["Files"])
+
+    async def ask() -> Report:
+        checks = (
+            {"Database": checkup.database(settings), "Daemon": _daemon(settings)} if usable else {}
+        )
+        if not offline:
+            checks |= {f"Model {name}": checkup.model(settings, name) for name in settings.models}
+            checks |= {name.title(): checkup.channel(settings, name) for name in settings.channels}
+        with output.progress_bar() as bar:
+            tasks = {name: asyncio.create_task(check) for name, check in checks.items()}
+            return {name: await tasks[name] for name in bar.track(tasks, description="Checking")}
+
+    return report | asyncio.run(ask())
+
+
+async def _daemon(settings: Settings) -> list[Finding]:
+    try:
+        daemon = await ask_daemon(settings.state_dir)
+    except ChatkeepError as error:
+        return [checkup.as_error(error, "Restart it.")]
+    if daemon is None:
+        fix = "Run `chatkeep serve`, or see `chatkeep service install`."
+        return [Finding("warning", "The daemon is not running.", fix)]
+    return [Finding("ok", f"The daemon is running, as process {daemon['pid']}.")] + [
+        Finding("error", f"It is cut off from {name}: {health['detail']}", "See its log.")
+        for name, health in daemon["channels"].items()
+        if not health["ok"]
+    ]
+
+
+def _count(report: Report, level: str) -> int:
+    return sum(finding.level == level for findings in report.values() for finding in findings)
+
+
+def _print(report: Report, as_json: bool) -> None:
+    if as_json:
+        output.print_json(
+            [
+                {"check": name} | asdict(replace(one, text=scrub(one.text)))
+                for name, findings in report.items()
+                for one in findings
+            ]
+        )
+        return
+    for name, findings in report.items():
+        if findings:
+            typer.secho(output.printable(name), bold=True)
+            print_findings(findings)
+    errors, warnings = _count(report, "error"), _count(report, "warning")
+    typer.echo(f"\n{counted(errors, 'error')}, {counted(warnings, 'warning')}.")
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        level = typer.style(f"{finding.level:7}", fg=_COLOURS[finding.level])
+        typer.echo(f"  {level}  {output.printable(scrub(finding.text))}")
+        if finding.fix:
+            output.print_text(f"{'':11}Fix: {finding.fix}")

@@ -1,9 +1,111 @@
-"""Lifetimes, retention and pruning."""
+"""Lifetimes, retention and pruning. Readers search, and each write is one small batch."""
+
+import time
+from collections.abc import Iterable, Sequence
 
 from gateway.memory.service import Memory
 from gateway.runtime import Runtime
+from gateway.settings.chat import ChatSettings
+from gateway.settings.root import Settings
+from gateway.store import ageing, inbox, sessions, turns, values
+from gateway.store.ageing import Aged, Litter
+from gateway.store.database import Database, Tx
+from gateway.store.inbox import Kind
 
 SCHEDULE = "*/5 * * * *"
+BATCH = 200
+DAY = 86_400.0
+SHORTEST_KEEP = 3 * DAY  # An inbox row is what recognises a redelivery.
+LONGEST_ADVANCE = DAY / 4
+MEDIA_GRACE = DAY  # A file is stored before the message that uses it.
+_PRUNED_UNTIL = "pruned until"
 
 
-async def tidy(runtime: Runtime, memory: Memory) -> None: ...
+async def tidy(runtime: Runtime, memory: Memory) -> None:
+    db, settings, now = runtime.db, runtime.settings, time.time()
+    await _expire(db, settings, now)
+    await _prune(db, settings, now)
+    await _erase_old(db, settings, memory, now)
+
+
+async def _expire(db: Database, settings: Settings, now: float) -> None:
+    lifetime = _shortest(chat.lifetime for chat in _tables(settings))
+    idle = _shortest(chat.idle_lifetime for chat in _tables(settings))
+    after = 0
+    while page := await db.read(ageing.conversations, after, BATCH, now, lifetime, idle):
+        after = page[-1].id
+        if over := [one for one in page if _is_over(one, settings, now)]:
+            await db.write(_begin_anew, over)
+
+
+def _is_over(aged: Aged, settings: Settings, now: float) -> bool:
+    if aged.channel not in settings.channels:  # Nothing would take the entry from its queue.
+        return False
+    chat = _table_of(aged, settings)
+    lifetime = chat.lifetime if aged.lifetime is None else aged.lifetime
+    limits = ((lifetime, aged.since), (chat.idle_lifetime, aged.updated_at))
+    return any(seconds and since + seconds < now for seconds, since in limits)
+
+
+async def _begin_anew(tx: Tx, over: Sequence[Aged]) -> None:
+    """A conversation in which something is under way is left for the next round."""
+    for aged in over:
+        session = await sessions.get(tx, aged.id)
+        if session is None or session.leaf != aged.leaf:
+            continue
+        if not await turns.current(tx, session.id) and not await inbox.waiting(tx, session):
+            await inbox.add_own(tx, session, Kind.RESET, f"expiry {session.id} {session.leaf}")
+
+
+async def _erase_old(db: Database, settings: Settings, memory: Memory, now: float) -> None:
+    shortest, after = _shortest(chat.retention for chat in _tables(settings)), 0
+    due: dict[int, float] = {}
+    while shortest and (
+        page := await db.read(ageing.holding_messages, after, BATCH, now - shortest)
+    ):
+        after = page[-1].id
+        for aged in page:
+            retention = _table_of(aged, settings).retention
+            if retention and aged.since < (cutoff := _cutoff(retention, now)):
+                due[aged.id] = cutoff
+        if len(due) >= BATCH:
+            await memory.erase_older(due)
+            due = {}
+    await memory.erase_older(due)
+
+
+def _cutoff(retention: float, now: float) -> float:
+    """It moves in steps, because each erasure rewrites the database and renews prompts."""
+    step = min(retention / 10, DAY)
+    return (now - retention) // step * step
+
+
+async def _prune(db: Database, settings: Settings, now: float) -> None:
+    before = now - max(settings.store.keep_finished, SHORTEST_KEEP)
+    # After a long downtime, channels read the last messages again. Catching up slowly keeps
+    # the rows that recognise those.
+    if last := await db.read(values.load, _PRUNED_UNTIL):
+        before = min(before, float(last) + LONGEST_ADVANCE)
+    for litter in ageing.FINISHED:
+        await _sweep(db, litter, before)
+    await _sweep(db, ageing.PAIRINGS, now)
+    await _sweep(db, ageing.MEDIA, now - MEDIA_GRACE)
+    await db.write(values.save, _PRUNED_UNTIL, repr(before))
+
+
+async def _sweep(db: Database, litter: Litter, before: float) -> None:
+    while keys := await db.read(ageing.find, litter, before, BATCH):
+        await db.write(ageing.sweep, litter, before, keys)
+
+
+def _tables(settings: Settings) -> list[ChatSettings]:
+    return [settings.chat, *settings.profiles.values()]
+
+
+def _table_of(aged: Aged, settings: Settings) -> ChatSettings:
+    return settings.profile_at(aged.channel, aged.addresses, aged.person, bool(aged.person)).chat
+
+
+def _shortest(times: Iterable[float | None]) -> float | None:
+    """0, like no value, means never."""
+    return min(filter(None, times), default=None)

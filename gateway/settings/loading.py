@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,7 +15,24 @@ from gateway.settings.root import Settings
 from gateway.settings.secrets import Secret, decode_text
 
 SYSTEM_PATH = Path("/etc/chatkeep/chatkeep.toml")
+MAX_BYTES = 4 * 2**20
 M = TypeVar("M", bound=BaseModel)
+
+_FILE_FIXES = {FileNotFoundError: "Run `chatkeep init`", PermissionError: "Use sudo"}
+_EXPECTED = {  # by pydantic's name for the mistake
+    "missing": "this key is required. Add it.",
+    "string_type": "it should be text. Put it in quotes.",
+    "path_type": "it should be a path. Put it in quotes.",
+    "tuple_type": 'it should be a list. Write it in brackets, such as ["a", "b"].',
+    **dict.fromkeys(("bool_type", "bool_parsing"), "it should be a flag. Write true or false."),
+    **dict.fromkeys(
+        ("int_type", "int_parsing", "int_from_float"),
+        "it should be a whole number. Write digits alone, such as 24000.",
+    ),
+    **dict.fromkeys(
+        ("float_type", "float_parsing"), "it should be a number. Write it bare, such as 2.5."
+    ),
+}
 
 
 def user_path() -> Path:
@@ -32,13 +49,18 @@ def find_config(given: Path | None = None) -> Path | None:
 
 def load_settings(path: Path) -> Settings:
     try:
-        tables = tomllib.loads(decode_text(path.read_bytes()))
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ConfigError(f"{path}: it is larger than 4 MiB. Check that it is the right file.")
+        tables = tomllib.loads(decode_text(data))
     except OSError as error:
-        fix = "Run `chatkeep init`" if isinstance(error, FileNotFoundError) else "Use sudo"
+        fix = _FILE_FIXES.get(type(error), "Name the file itself")
         raise ConfigError(f"{path}: {error.strerror}. {fix}, or pass --config.") from None
     except UnicodeDecodeError as error:
-        raise ConfigError(f"{path}: byte {error.start} is not UTF-8. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}: line {line} is not UTF-8. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
         raise ConfigError(
             f"{path}: {error}. Check that line: text needs straight quotes, and a key or table "
             "may appear only once."
@@ -64,7 +86,7 @@ def parse_settings(
         chat = settings.chat
         if not chat.models and len(settings.models) == 1:
             chat = chat.model_copy(update={"models": tuple(settings.models)})
-        state_dir = (folder / settings.state_dir.expanduser()).absolute()
+        state_dir = (folder / os.path.expanduser(settings.state_dir)).absolute()
         update = {"channels": channels, "chat": chat, "state_dir": state_dir}
         settings = settings.model_copy(update=update)
         problems += _model_problems(settings)
@@ -111,10 +133,12 @@ def _validate(
         for error in invalid.errors(include_input=False):
             place = [str(part) for part in error["loc"]]
             if error["type"] == "extra_forbidden":
-                known = [*_keys_at(kind, place[:-1]), *(other_keys if len(place) == 1 else ())]
-                text = f"unknown key. {_suggest(place[-1], set(known) - {'channels'} or known)}"
-            elif error["type"] == "missing":
-                text = "this key is required. Add it."
+                known = set(_keys_at(kind, place[:-1]))
+                if kind is Settings and len(place) == 1:
+                    known = known.union(other_keys) - {"channels"}
+                text = f"unknown key. {_suggest(place[-1], known, _home_of(place[-1]))}"
+            elif error["type"] in _EXPECTED:
+                text = _EXPECTED[error["type"]]
             elif error["type"] in ("model_type", "dict_type"):
                 text = f"write this as a table, under [{'.'.join((*prefix, *place))}]."
             else:
@@ -125,15 +149,34 @@ def _validate(
 
 def _keys_at(kind: Any, place: Sequence[str]) -> Iterable[str]:
     """The keys of the table at `place`, passing over the names that admins choose."""
-    for part in place:
+    parts = iter(place)
+    for part in parts:
         if field := getattr(kind, "model_fields", {}).get(part):
-            options = (field.annotation, *get_args(field.annotation))
-            kind = next((one for one in options if hasattr(one, "model_fields")), None)
+            kind = _table_in(field.annotation)
+            if get_origin(field.annotation) is dict:
+                next(parts, None)
     return list(getattr(kind, "model_fields", ()))
 
 
-def _suggest(word: str, known: Iterable[str]) -> str:
+def _table_in(annotation: Any) -> Any:
+    options = (annotation, *get_args(annotation))
+    return next((one for one in options if hasattr(one, "model_fields")), None)
+
+
+def _home_of(key: str) -> str:
+    """In TOML a line belongs to the heading above it, so a right key is often in a wrong table."""
+    homes = []
+    for name, field in Settings.model_fields.items():
+        table = _table_in(field.annotation)
+        if table is None and name == key:
+            homes.append("at the top, above the first table")
+        elif table and key in table.model_fields and name not in ("channels", "profiles"):
+            homes.append(f"under [{name}{'.NAME' if get_origin(field.annotation) else ''}]")
+    return f"It belongs {' or '.join(homes)}." if homes else ""
+
+
+def _suggest(word: str, known: Iterable[str], home: str = "") -> str:
     choices = sorted(known)
-    if close := get_close_matches(word.lower(), choices, n=1):
+    if close := get_close_matches(word.lower(), choices, n=1, cutoff=0.85 if home else 0.6):
         return f"Did you mean {close[0]}?"
-    return f"Choose from: {', '.join(choices)}."
+    return home or f"Choose from: {', '.join(choices)}."
