@@ -7,6 +7,7 @@ from gateway.domain import paths
 from gateway.domain.backend import ContextOverflow, ModelError, PromptMessage, Reply, Request
 from gateway.domain.errors import ChatkeepError
 from gateway.domain.sessions import Session
+from gateway.domain.text import estimate_tokens
 from gateway.memory.proposal import Invalid, Proposal, Task
 from gateway.runtime import Runtime
 from gateway.store import claims, usage
@@ -37,7 +38,8 @@ async def propose(runtime: Runtime, session: Session, claim: Claim, task: Task) 
     problems, too_long = [], False
     for name in models_for(runtime, session):
         workspace = paths.agent_folder(runtime.settings.state_dir, session)
-        request = replace(task.request(), workspace=workspace)
+        model = runtime.settings.models[name]
+        request = replace(task.request(bounded=model.api == "local"), workspace=workspace)
         for corrections_left in range(CORRECTIONS, -1, -1):
             try:
                 reply = await _call(runtime, session, claim, name, request)
@@ -48,19 +50,22 @@ async def propose(runtime: Runtime, session: Session, claim: Claim, task: Task) 
             try:
                 return task.read(reply)
             except Invalid as error:
-                request = _corrected(request, reply, error)
+                request = _corrected(request, reply, error, model.prompt_tokens)
                 if not corrections_left:
                     problems.append(f"{name} gave no valid answer: {error}")
                     too_long |= reply.truncated
     raise (TooLong if too_long else ChatkeepError)(" ".join(problems))
 
 
-def _corrected(request: Request, reply: Reply, error: Invalid) -> Request:
+def _corrected(request: Request, reply: Reply, error: Invalid, room: int) -> Request:
     echo = reply.text.strip()[:ECHOED_CHARACTERS] or "(nothing)"
-    # The transcript is not sent again: it is in the conversation.
+    correction = f"{error} Answer again, with the JSON object alone."
+    # Models heed the last message most, so it repeats the transcript where there is room to spare.
+    again = f"{correction}\n\n{request.messages[0].text}"
+    whole = "".join((request.system, *(message.text for message in request.messages), echo, again))
     more = (
         PromptMessage("assistant", echo, replay=reply.replay),
-        PromptMessage("user", f"{error} Answer again, with the JSON object alone."),
+        PromptMessage("user", again if estimate_tokens(whole) < room * 3 // 4 else correction),
     )
     return replace(request, messages=[*request.messages, *more], resume=reply.resume)
 

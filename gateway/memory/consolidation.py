@@ -130,5 +130,9 @@ class Consolidation:
         await self._db.write(backlog.note_failure, session.id, failed)
         log.warning("consolidation failed", session=str(session.key), error=error)
         if failures >= FAILURES_TO_REPORT:
-            text = f"Consolidation of {session.key} has failed {failures} times in a row. {error}"
-            self._runtime.observer.trouble(TROUBLE, text)
+            # Without the error, which may quote the chat and would outlive its erasure.
+            self._runtime.observer.trouble(
+                TROUBLE,
+                f"Consolidation of {session.key} has failed {failures} times in a row. "
+                f"The log says why, and so does `chatkeep consolidate {session.key}`.",
+            )

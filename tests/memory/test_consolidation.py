@@ -4,10 +4,12 @@ from itertools import pairwise
 
 import pytest
 
+from gateway.domain import paths
+from gateway.domain.backend import Reply
 from gateway.domain.errors import BadInput
 from gateway.domain.messages import Attachment, Message, Quote
 from gateway.memory import consolidation
-from gateway.store import backlog, log, sessions
+from gateway.store import backlog, log, sessions, turns
 from gateway.store.database import Signal
 from tests.servers.model import Answer, Failure
 from tests.support.memory import CHAT, add, proposing, scribe, transcript_of
@@ -52,6 +54,7 @@ async def test_nothing_new_costs_no_call(bench):
         proposing(add("Wren sings", 99)),
         proposing(add("Wren sings")),
         proposing(add("x" * 600, 3)),
+        proposing(add("…", 3)),
         proposing({"op": "remove", "id": 77, "sources": [3]}),
         Answer(proposing(add("Wren sings", 3)), truncated=True),
         Failure(503),
@@ -86,7 +89,40 @@ async def test_two_corrections_then_the_next_model_starts_afresh(bench):
     await bench.learn("Wren rows")
     shapes = [(seen.model, len(seen.messages)) for seen in bench.model.requests]
     assert shapes == [("main", 1), ("main", 3), ("main", 5), ("spare", 1)]
+    assert "[#1]" in bench.model.requests[2].last_text
     assert await bench.facts() == ["Wren rows"]
+
+
+async def test_an_agent_is_corrected_in_its_own_conversation(bench, monkeypatch):
+    requests = []
+
+    async def complete(_, request):
+        requests.append(request)
+        return Reply(proposing() if request.resume else "No.", replay={"a": 1}, resume="its id")
+
+    monkeypatch.setattr(bench.backends, "complete", complete)
+    await bench.learn("Wren rows")
+    assert [request.resume for request in requests] == ["", "its id"]
+    assert requests[1].messages[1].replay == {"a": 1}
+    assert requests[1].workspace == paths.agent_folder(bench.state_dir, await bench.session())
+
+
+async def test_a_scheduled_run_gives_way_to_a_turn(bench, monkeypatch):
+    monkeypatch.setattr(consolidation, "GIVE_WAY_SECONDS", 0.1)
+    await bench.say("Hello")
+    turn = await bench.db.write(turns.start, (await bench.session()).id, "message", None, False, 1)
+    calls_at_each_look, read = [], bench.db.read
+
+    async def reading(work, *args, **kwargs):
+        if work is turns.unattended:
+            calls_at_each_look.append(len(bench.model.requests))
+            if len(calls_at_each_look) == 3:
+                await bench.db.write(turns.finish, turn.id, "answered")
+        return await read(work, *args, **kwargs)
+
+    monkeypatch.setattr(bench.db, "read", reading)
+    await bench.memory.consolidate_all()
+    assert (calls_at_each_look, len(bench.model.requests)) == ([0, 0, 0], 1)
 
 
 async def test_a_provider_that_refuses_the_schema_is_asked_without_it(bench):

@@ -8,6 +8,8 @@ import sys
 from itertools import count
 from pathlib import Path
 
+import pytest
+
 from gateway import daemon
 from gateway.domain.keys import SessionKey
 from gateway.domain.messages import Message
@@ -29,8 +31,8 @@ async def consolidate(services):
     return session
 
 
+@pytest.mark.sqlite_only  # Each kill needs a copy of the store.
 async def test_a_kill_at_any_step_leaves_one_entry_and_skips_no_message(chat):
-    chat.configure(store=None)  # Each kill needs a copy of the store.
     chat.state_dir.mkdir()
     async with services_in(chat.config_path, chat.state_dir) as services:
         db = services.runtime.db
