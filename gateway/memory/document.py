@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gateway.domain.text import storable
 
-_NOTE = re.compile(r" ?<!-- fact (\d{1,9})\b[^<>]*-->")
+_NOTE = re.compile(r" ?<!--\sfact\s(\d{1,9})\b[^<>]*-->")
 _COMMENT = re.compile(r"<!--(?:(?!<!--).)*?-->", re.DOTALL)
 _BULLET = re.compile(r"^\s*(?:[-*+•]|\d{1,3}[.)])\s+")
 _LAYOUT = re.compile(r"\s*#{1,6}\s.*|\s*```\w*|[-*+_=#>|:~`\s]*")

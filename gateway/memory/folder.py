@@ -20,7 +20,7 @@ from gateway.settings.secrets import decode_text
 MEMORY, HISTORY, RECORD = "MEMORY.md", "HISTORY.md", ".written"
 MAX_BYTES = {MEMORY: 1 << 20, HISTORY: 256 << 20}
 
-_STAMP = re.compile(r"<!-- chatkeep (\d{1,18}) (\w+)[^<>\n]*-->\n?")
+_STAMP = re.compile(r"<!--\schatkeep\s(\d{1,18})\s(\w+)[^<>\n]*-->\n?")
 
 Signature = tuple[int, int, int] | None
 

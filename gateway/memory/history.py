@@ -13,7 +13,7 @@ from gateway.store import entries, homes, sessions
 from gateway.store.database import Tx
 from gateway.store.entries import Entry
 
-_HEADING = re.compile(r"^.*<!-- entry (\d{1,18}) (\w+) -->.*$", re.MULTILINE)
+_HEADING = re.compile(r"^.*<!--\sentry\s(\d{1,18})\s(\w+)\s-->.*$", re.MULTILINE)
 _DATE = re.compile(r"\W{0,4}(\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d)?)")
 _NEXT_NOTE = re.compile(r"\n\s*\n(?=[^\s])|\n(?=\[\d{4}-)")
 

@@ -62,6 +62,18 @@ async def test_a_hand_edit_survives_in_any_ordinary_form(bench, encoding, keeps_
     }
 
 
+async def test_no_break_spaces_from_an_editor_hide_no_mark(bench):
+    await bench.learn("Wren rows")
+    for name in ("MEMORY.md", "HISTORY.md"):
+        edit(bench.path(name), " ", "\u00a0")
+    await bench.refresh()
+    assert [bench.path(name).read_text().count("<!--") for name in ("MEMORY.md", "HISTORY.md")] == [
+        2,
+        2,
+    ]
+    assert (await bench.facts(), await bench.covered()) == (["Wren rows"], [(1, 2)])
+
+
 async def test_an_edit_during_the_model_call_wins(bench):
     await bench.learn("Wren lives in Oslo", "Wren rows")
     await bench.say("I moved. I row.")
