@@ -14,8 +14,11 @@ from gateway.admin.api.routing import (
     place_of,
     router,
 )
+from gateway.admin.explain import explain
 from gateway.admin.operations import console
+from gateway.admin.trace import Trace, trace
 from gateway.domain.errors import NotFound
+from gateway.domain.keys import SessionKey
 from gateway.domain.messages import Attachment, Message, Quote, ToolCall
 from gateway.domain.text import shorten
 from gateway.store import branches, children, listings, log, plans, sessions
@@ -76,6 +79,23 @@ class LoggedMessage:
     redacted: bool
     attachments: tuple[Attachment, ...]
     quotes: tuple[Quote, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    role: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """`removed` says how this differs from what was sent, and is empty if it is the same."""
+
+    model: str
+    system: str
+    tools: list[str]
+    messages: list[Said]
+    removed: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +169,31 @@ async def list_messages(
     fields = LoggedMessage.__slots__  # Providers' own fields stay in the store.
     shown = [LoggedMessage(*(getattr(one, name) for name in fields)) for one in page.items]
     return Page(shown[::-1], page.next)
+
+
+@router.add("GET", "/sessions/{key}/messages/{number}/trace", "read")
+async def trace_message(call: Call, key: Key, number: Id) -> Trace:
+    """A message's way from receipt to delivery, as `chatkeep trace` gives it."""
+
+    async def work(tx: Tx) -> Trace:
+        await call.session(tx, key)
+        return await trace(tx, SessionKey.parse(key), number)
+
+    return await call.db.read(work)
+
+
+# A prompt holds the system prompt and the shared memory, which are no one tenant's.
+@router.add("GET", "/sessions/{key}/messages/{number}/prompt", "read", every_tenant=True)
+async def explain_message(call: Call, key: Key, number: Id) -> Prompt:
+    """What the model saw when it wrote a message, or first answered it."""
+    found = await explain(call.db, call.services.runtime.backends, SessionKey.parse(key), number)
+    request = found.request
+    said = [
+        Said(one.role, one.text + "".join(f"\n{c.name} {c.arguments}" for c in one.tool_calls))
+        for one in request.messages
+    ]
+    tools = [tool.name for tool in request.tools]
+    return Prompt(found.call.model, request.system, tools, said, list(found.removed))
 
 
 @router.add("POST", "/sessions/{key}/messages", "post")
