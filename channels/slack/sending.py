@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable
 
 from channels.slack import files
-from channels.slack.api import Api, Refused
+from channels.slack.api import PAGE_SIZE, Api, Refused
 from channels.slack.markdown import escape, split
 from gateway.domain.channel import Document, Draft, Outgoing, SendError, SendLater
 from gateway.domain.keys import SessionKey
@@ -152,11 +152,17 @@ class Writer:
         """One of the bot's own messages. None only if it surely is not there."""
         try:
             bot = (await self._api.identity()).user_id
+            # `since` is by a clock that may be wrong, so it only ends a search that has gone far.
+            read = 0
             async for message in self._api.messages(
-                key.chat_id, key.thread, since - CLOCK_SKEW, include_all_metadata=True
+                key.chat_id, key.thread, 0, include_all_metadata=True
             ):
                 if message.get("user") == bot and wanted(message):
                     return message
+                read += 1
+                is_old = float(message["ts"]) < since - CLOCK_SKEW
+                if is_old and read >= PAGE_SIZE and not key.thread:  # a thread comes oldest first
+                    break
         except SendError as error:
             code = error.code if isinstance(error, Refused) else ""
             if code in _CHAT_IS_GONE:
