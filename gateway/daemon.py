@@ -12,11 +12,13 @@ from functools import partial
 import structlog
 
 from gateway.admin import control, listeners, systemd
+from gateway.admin.guard import check_tokens
 from gateway.admin.monitor import Monitor
 from gateway.admin.services import Services
 from gateway.admin.site import build_site
 from gateway.backends.registry import Backends
 from gateway.conversation.pipeline import Pipeline
+from gateway.domain.backend import Backend, ModelError
 from gateway.domain.channel import Channel
 from gateway.domain.errors import ConfigError
 from gateway.domain.observer import Observer
@@ -58,7 +60,7 @@ async def open_services(
         stack.push_async_callback(node.close)
         backends = Backends(settings.models, settings.state_dir)
         stack.push_async_callback(backends.close)
-        runtime = Runtime(config, db, backends, observer or Observer(), node.id)
+        runtime = Runtime(config, db, backends, observer or Observer(), node.id, node.leased)
         memory, recall = Memory(runtime), Recall(runtime)
         stack.push_async_callback(memory.close)
         stack.push_async_callback(recall.close)
@@ -112,7 +114,14 @@ def _scheduler(services: Services) -> Scheduler:
     )
     tidy = partial(housekeeping.tidy, runtime, services.memory)
     scheduler.add("housekeeping", housekeeping.SCHEDULE, tidy)
+    scheduler.add("backup", runtime.settings.backup.schedule, partial(_back_up, services))
     return scheduler
+
+
+async def _back_up(services: Services) -> None:
+    from gateway.transfer.backups import scheduled_backup
+
+    await scheduled_backup(services.runtime, services.memory)
 
 
 async def serve(config: Config) -> None:
@@ -126,8 +135,9 @@ async def serve(config: Config) -> None:
     watchdog = asyncio.create_task(systemd.feed_watchdog())
     starting = asyncio.create_task(systemd.extend_start())
     async with running(config, create_channels(settings)) as services:
-        for name in settings.chat.models:
-            services.runtime.backends.get(name)  # Its own keys are checked only now.
+        # A backend checks its own keys only when it is made.
+        backends = {name: services.runtime.backends.get(name) for name in settings.models}
+        preparing = asyncio.create_task(_prepare(backends[settings.chat.models[0]]))
         starting.cancel()
         gc.freeze()  # What start-up made lives for good, so collections can skip it.
         systemd.notify("READY=1")
@@ -135,7 +145,15 @@ async def serve(config: Config) -> None:
         await stop.wait()
         systemd.notify("STOPPING=1")
         log.info("draining")
+        preparing.cancel()
     watchdog.cancel()
+
+
+async def _prepare(backend: Backend) -> None:
+    try:
+        await backend.prepare()
+    except ModelError as error:
+        log.warning("the model is not ready", error=str(error))
 
 
 def _log_start(settings: Settings) -> None:
@@ -149,8 +167,10 @@ def _log_start(settings: Settings) -> None:
 def reload(config: Config) -> None:
     assert config.path
     try:
-        config.current, waiting = reloaded(config.current, load_settings(config.path))
+        settings, waiting = reloaded(config.current, load_settings(config.path))
+        check_tokens(settings.http)
     except ConfigError as error:
         log.error("reload refused; the old settings stay", error=str(error))
     else:
+        config.current = settings
         log.info("reloaded", needs_restart=",".join(waiting))

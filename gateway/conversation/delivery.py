@@ -28,7 +28,6 @@ from gateway.store.outbox import Parcel
 
 log = structlog.get_logger()
 
-CLAIM = "delivery"
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 30.0
 PARALLEL_CHATS = 1000
@@ -77,7 +76,8 @@ class Delivery:
         db = self._runtime.db
         step = await db.write(self._next, chat_id)
         while isinstance(step, _Attempt):
-            outcome = await self._send(step.parcel)
+            async with self._runtime.leased():
+                outcome = await self._send(step.parcel)
             step = await db.insist(self._record, step, outcome)
         return step
 
@@ -93,7 +93,7 @@ class Delivery:
             return 0
         if now < parcel.quiet_until:
             return parcel.quiet_until - now
-        if not (claim := await claims.take(tx, self._runtime.node, CLAIM, chat_id)):
+        if not (claim := await claims.take(tx, self._runtime.node, outbox.CLAIM, chat_id)):
             return None
         await outbox.begin_attempt(tx, parcel.id)
         return _Attempt(claim, parcel)

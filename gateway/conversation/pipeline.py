@@ -102,7 +102,7 @@ class Pipeline:
         """Pick up work that was announced to nobody: before a restart, or to a node now dead."""
         while True:
             with contextlib.suppress(StoreUnavailable):
-                entries, open_turns, chats = await self._db.read(_unattended)
+                entries, open_turns, chats = await self._db.read(_unattended, self._node.id)
                 for session_id, is_command in entries:
                     (self._commands if is_command else self._turns).wake_if_idle(session_id)
                 for session_id in open_turns:
@@ -112,5 +112,9 @@ class Pipeline:
             await asyncio.sleep(SWEEP_SECONDS)
 
 
-async def _unattended(tx: Tx) -> tuple[list[tuple[int, bool]], list[int], list[int]]:
-    return await inbox.unattended(tx), await turns.unattended(tx), await outbox.unattended(tx)
+async def _unattended(tx: Tx, node: str) -> tuple[list[tuple[int, bool]], list[int], list[int]]:
+    return (
+        await inbox.unattended(tx),
+        await turns.unattended(tx, node),
+        await outbox.unattended(tx, node),
+    )

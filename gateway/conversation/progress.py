@@ -27,6 +27,7 @@ class Progress:
 
     def __init__(self, runtime: Runtime, channel: Channel, pacer: Pacer, scope: Scope) -> None:
         self._db = runtime.db
+        self._leased = runtime.leased
         self._channel = channel
         self._pacer = pacer
         self._scope = scope
@@ -87,13 +88,14 @@ class Progress:
 
     async def _keep_previewing(self) -> None:
         pace = self._channel.pace(self._key)
-        await asyncio.sleep(max(0, PREVIEW_AFTER - TYPING_AFTER))
         with contextlib.suppress(Superseded, StoreUnavailable):
-            while self._streaming:
-                if self._pieces and self._pacer.is_free(self._key.channel):
-                    async with self._writing:
-                        await self._preview(pace.overall)
-                await asyncio.sleep(max(pace.previews, SHORTEST_PREVIEW_PAUSE))
+            async with self._leased():
+                await asyncio.sleep(max(0, PREVIEW_AFTER - TYPING_AFTER))
+                while self._streaming:
+                    if self._pieces and self._pacer.is_free(self._key.channel):
+                        async with self._writing:
+                            await self._preview(pace.overall)
+                    await asyncio.sleep(max(pace.previews, SHORTEST_PREVIEW_PAUSE))
 
     async def _preview(self, spacing: float) -> None:
         chat_id, text = self._scope.session.chat_id, "".join(self._pieces)
@@ -120,7 +122,8 @@ class Progress:
         draft = replace(self._draft(), unsure=self._handle == "")
         self._handle = ""
         await self._db.insist(self._store_handle, "")
-        handle = await self._channel.open_preview(draft)
+        async with self._leased():
+            handle = await self._channel.open_preview(draft)
         self._handle, self._streaming = handle or None, self._streaming and bool(handle)
         await self._db.insist(self._store_handle, self._handle)
         return handle

@@ -142,6 +142,8 @@ async def _prepare(tx: Tx, plan: Plan, prompt: Prompt | None) -> Prompt:
         if not reason and prompt.history_tokens <= plan.budget(prompt):
             return prompt
         messages, window = prompt.messages, carry_over(prompt.window, plan, reason or "full")
+        if messages:  # An erasure may have cut the branch short.
+            window = replace(window, start=messages[0].number)
     draft = await _furnish(tx, window, ())
     draft.extend(messages)
     budget = plan.budget(draft)

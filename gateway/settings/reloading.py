@@ -19,7 +19,9 @@ def reloaded(old: Settings, new: Settings) -> tuple[Settings, list[str]]:
         )
         for name, table in old.channels.items()
     }
-    live = {name: getattr(new, name) for name in _LIVE} | {"models": models, "channels": channels}
+    http = old.http.model_copy(update={"tokens": new.http.tokens, "url": new.http.url})
+    live = {name: getattr(new, name) for name in _LIVE}
+    live |= {"models": models, "channels": channels, "http": http}
     result = Settings.model_construct(
         **{name: getattr(old, name) for name in Settings.model_fields} | live
     )

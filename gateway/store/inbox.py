@@ -194,9 +194,11 @@ async def latest_by_session(tx: Tx, channel: str, since: float) -> dict[SessionK
 
 
 async def unattended(tx: Tx) -> list[tuple[int, bool]]:
-    """Each session with waiting entries, and whether they are commands."""
+    """Sessions with entries that no open turn holds back, and whether those are commands."""
     rows = await tx.rows(
-        "SELECT DISTINCT session_id, kind = 'command' FROM inbox WHERE state = 'waiting'"
+        """SELECT DISTINCT session_id, kind = 'command' FROM inbox i WHERE state = 'waiting'
+        AND (kind = 'command' OR NOT EXISTS
+            (SELECT 1 FROM turns t WHERE t.session_id = i.session_id AND t.finished_at IS NULL))"""
     )
     return [(session_id, bool(command)) for session_id, command in rows]
 

@@ -10,6 +10,8 @@ from gateway.domain.keys import SessionKey
 from gateway.domain.sessions import Session
 from gateway.store.database import Signal, Tx, to_json
 
+CLAIM = "delivery"  # its subject is a chat's id
+
 
 @dataclass(frozen=True, slots=True)
 class Parcel:
@@ -134,6 +136,10 @@ async def is_clear(tx: Tx, chat_id: int) -> bool:
     )
 
 
-async def unattended(tx: Tx) -> list[int]:
-    """The chats that have something to send."""
-    return await tx.column("SELECT DISTINCT chat_id FROM outbox WHERE state = 'waiting'")
+async def unattended(tx: Tx, node: str) -> list[int]:
+    """The chats that have something to send, unless another node is sending it."""
+    return await tx.column(
+        """SELECT DISTINCT chat_id FROM outbox WHERE state = 'waiting'
+        AND chat_id NOT IN (SELECT subject FROM claims WHERE kind = ? AND node != ?)""",
+        *(CLAIM, node),
+    )

@@ -114,8 +114,10 @@ async def interrupt(tx: Tx, session_id: int) -> None:
     tx.announce(Signal.STOP, session_id)
 
 
-async def unattended(tx: Tx) -> list[int]:
-    """The sessions whose turns should be running."""
+async def unattended(tx: Tx, node: str | None = None) -> list[int]:
+    """The sessions whose turns should be running; given a node, less those that others have."""
     return await tx.column(
-        "SELECT session_id FROM turns WHERE finished_at IS NULL AND state = 'running'"
+        """SELECT session_id FROM turns WHERE finished_at IS NULL AND state = 'running'
+        AND session_id NOT IN (SELECT subject FROM claims WHERE kind = ? AND node != ?)""",
+        *(CLAIM, node),
     )

@@ -55,7 +55,8 @@ class Result:
 
 
 class Gateway:
-    def __init__(self, folder, store_url=None):
+    def __init__(self, folder, store_url=None, record=True):
+        self._record = record
         self.folder = folder
         self.state_dir = folder / "state"
         self.config_path = folder / "chatkeep.toml"
@@ -66,9 +67,10 @@ class Gateway:
         self._servers, self._running = AsyncExitStack(), AsyncExitStack()
 
     async def __aenter__(self):
-        self.telegram = await self._servers.enter_async_context(TelegramServer())
+        self.telegram = await self._servers.enter_async_context(TelegramServer(record=self._record))
         self.slack = await self._servers.enter_async_context(SlackServer())
         self.model = await self._servers.enter_async_context(ModelServer())
+        self.model.keep_requests = self._record
         self.tables = {}
         self.configure(
             state_dir=self.state_dir,
@@ -85,7 +87,8 @@ class Gateway:
     async def __aexit__(self, *_):
         await self.kill()
         await self.stop()
-        print(self.log())
+        if self._record:
+            print(self.log())
         await self._servers.aclose()
 
     def configure(self, **tables):

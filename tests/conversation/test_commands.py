@@ -1,0 +1,143 @@
+import json
+import re
+
+import pytest
+
+from tests.servers.model import Answer
+from tests.servers.telegram import group
+from tests.support.gateway import ADMIN, MEMBER, OTHER
+from tests.support.waiting import until
+
+TEAM = group()
+
+
+def history(gateway):
+    return [text.split("\n")[-1] for _, text in gateway.model.requests[-1].messages]
+
+
+async def at_once(gateway, text, user=MEMBER, chat=None):
+    """The answer to a command while a turn is still under way."""
+    chat_id = chat["id"] if chat else user
+    before = len(gateway.telegram.texts(chat_id))
+    await gateway.telegram.say(user, text, chat)
+    return (await until(lambda: gateway.telegram.texts(chat_id)[before:]))[0]
+
+
+async def test_help_and_the_menu_list_the_commands(gateway):
+    await gateway.start()
+    listed = set(re.findall(r"/(\w+):", await gateway.ask("/help")))
+    assert {"start", "new", "stop", "status", "retry", "undo", "branches", "export"} <= listed
+    menu = await until(lambda: gateway.telegram.menu)
+    assert {item["command"] for item in menu} == listed | {"access"}
+    assert "/help" in await gateway.ask("/start")
+    assert "Did you mean /status?" in await gateway.ask("/staus")
+    assert await gateway.ask("/etc/hosts is a file") == "re: /etc/hosts is a file"
+
+
+async def test_undo_retry_new_and_branches_only_add_to_the_log(gateway):
+    await gateway.start()
+    for text in ("one", "two"):
+        await gateway.ask(text)
+    before = await gateway.messages()
+    assert "two" in await gateway.ask("/undo")
+    await gateway.ask("three")
+    assert history(gateway) == ["one", "re: one", "three"]
+    assert await gateway.ask("/retry") == "re: three"
+    assert history(gateway) == ["one", "re: one", "three"]
+    await gateway.ask("/new")
+    await gateway.ask("four")
+    assert next(len(seen.messages) for seen in gateway.model.requests if "four" in seen.text) == 1
+    assert re.findall(r"(\d+)(?: \(current\))?, \d{4}", await gateway.ask("/branches")) == list(
+        "9764"
+    )
+    await gateway.ask("/branches 4")
+    await gateway.ask("five")
+    assert (await gateway.messages())[-2].parent == 4
+    assert (await gateway.messages())[:4] == before
+    assert await gateway.rows("SELECT number FROM undone") == [(6,)]
+
+
+@pytest.mark.parametrize(
+    ("command", "answer"),
+    [
+        ("/undo", "no message to go back to"),
+        ("/retry", "no message to go back to"),
+        ("/branches 99999999999999999999", "no such branch"),
+        ("/queue cancel ²", "not waiting"),
+        ("/model nobody", "Choose from: main"),
+        ("/timezone ../../etc/passwd", "don't know that zone"),
+        ("/compact", "nothing to summarise"),
+    ],
+)
+async def test_a_command_that_cannot_work_says_why(gateway, command, answer):
+    await gateway.start()
+    assert answer in await gateway.ask(command)
+
+
+async def test_commands_answer_mid_turn(gateway, gate):
+    await gateway.start()
+    await gateway.telegram.say(MEMBER, "slow")
+    await gate.reached()
+    for text in ("keep *this*", "drop"):
+        await gateway.telegram.say(MEMBER, text)
+    assert "writing a reply" in await at_once(gateway, "/status")
+    assert "still working" in await at_once(gateway, "/undo")
+    listing = await at_once(gateway, "/queue")
+    assert "keep *this*" in listing
+    number = re.search(r"#(\d+): drop", listing)[1]
+    assert await at_once(gateway, f"/queue cancel {number}") == "Cancelled 1 message."
+    assert "starts after" in await at_once(gateway, "/new")
+    gate.open()
+    await gateway.settled()
+    assert gateway.telegram.texts(MEMBER)[-2:] == ["re: slow", "re: keep this"]
+    assert (await gateway.session()).leaf is None
+
+
+async def test_in_a_group_a_member_controls_only_their_own(gateway, gate):
+    await gateway.start()
+    await gateway.telegram.say(MEMBER, "@keeper_bot slow", TEAM)
+    await gate.reached()
+    for command in ("/stop", "/model main", "/timezone UTC", "/export"):
+        name, _, argument = command.partition(" ")
+        assert "admin" in await at_once(gateway, f"{name}@keeper_bot {argument}", OTHER, TEAM)
+    assert await gateway.ask("/stop@keeper_bot", ADMIN, TEAM) == "Stopped."
+    assert "admin" in await gateway.ask("/undo@keeper_bot", OTHER, TEAM)
+    assert "Took back" in await gateway.ask("/undo@keeper_bot", MEMBER, TEAM)
+
+
+async def test_a_chat_chooses_its_model_and_its_time_zone(gateway):
+    big = gateway.model.settings(model="big")
+    await gateway.start(models={"big": big}, chat={"other_models": ["big"]})
+    await gateway.ask("/model BIG")
+    assert "big (in use)" in await gateway.ask("/model")
+    assert "Asia/Tokyo" in await gateway.ask("/timezone tokyo")
+    await gateway.ask("hello")
+    await gateway.ask("hello", OTHER)
+    seen = [(one.model, "JST]" in one.last_text) for one in gateway.model.requests]
+    assert seen == [("big", True), ("main", False)]
+
+
+async def test_usage_shows_the_cached_share(gateway):
+    gateway.model.answer = lambda seen: Answer("ok", input_tokens=2000, cached_tokens=1500)
+    await gateway.start()
+    await gateway.ask("hello")
+    assert "2,000 tokens, 75% of them cached" in await gateway.ask("/usage")
+
+
+async def test_export_sends_the_session_as_a_file(gateway):
+    await gateway.start()
+    await gateway.ask("hello")
+    await gateway.ask("/export")
+    name, data = gateway.telegram.messages(MEMBER)[-1].document
+    assert name == "telegram_11.jsonl"
+    contents = [json.loads(line).get("content") for line in data.splitlines()]
+    assert contents == [None, "hello", "re: hello"]
+
+
+async def test_commands_work_on_slack_as_a_slash_command_and_as_text(gateway):
+    gateway.add_slack()
+    await gateway.start()
+    await until(lambda: gateway.slack.sockets)
+    assert "slack:U000000011" in await gateway.ask_slack("!whoami")
+    await gateway.slack.slash("U000000011", "D000000011", "status")
+    await until(lambda: "idle" in gateway.slack.texts("D000000011")[-1])

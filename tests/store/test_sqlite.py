@@ -1,0 +1,101 @@
+import asyncio
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from gateway.domain.errors import ChatkeepError, ConfigError, StoreUnavailable
+from gateway.domain.keys import SessionKey
+from gateway.domain.messages import Message
+from gateway.store import log, migrations, sessions, values
+from gateway.store.sqlite import SqliteDatabase
+
+NAMES = list(migrations.pending("sqlite", []))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "chatkeep.db"
+
+
+@pytest.fixture
+async def sqlite(path):
+    database = await SqliteDatabase.open(path)
+    yield database
+    await database.close()
+
+
+@pytest.fixture
+def scripts(tmp_path, monkeypatch):
+    """A copy of the migrations that a test may add to."""
+    folder = shutil.copytree(migrations.FOLDER, tmp_path / "migrations")
+    monkeypatch.setattr(migrations, "FOLDER", folder)
+    return folder
+
+
+def query(path, sql):
+    with closing(sqlite3.connect(path)) as raw, raw:
+        return [row[0] for row in raw.execute(sql)]
+
+
+async def test_every_commit_is_synced_and_the_file_is_private(sqlite, path):
+    assert await sqlite.write(lambda tx: tx.value("PRAGMA synchronous")) == 2
+    assert await sqlite.write(lambda tx: tx.value("PRAGMA journal_mode")) == "wal"
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+async def test_replacing_a_message_is_refused_too(sqlite):
+    session = await sqlite.write(sessions.ensure, SessionKey("a", "b"))
+    await sqlite.write(log.append, session.id, [Message("user", "kept")])
+    with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+        await sqlite.write(lambda tx: tx.execute("REPLACE INTO messages SELECT * FROM messages"))
+
+
+async def test_a_full_database_says_so_and_recovers(sqlite):
+    await sqlite.write(lambda tx: tx.value("PRAGMA max_page_count = 1"))
+    with pytest.raises(StoreUnavailable, match="full"):
+        await sqlite.write(values.save, "big", "x" * 1_000_000)
+    await sqlite.write(lambda tx: tx.value("PRAGMA max_page_count = 100000"))
+    await sqlite.write(values.save, "small", "y")
+    assert [await sqlite.read(values.load, name) for name in ("big", "small")] == [None, "y"]
+
+
+async def test_a_transaction_that_awaits_anything_else_is_refused(sqlite):
+    with pytest.raises(RuntimeError, match="nothing but its Tx"):
+        await sqlite.write(lambda _: asyncio.sleep(0))
+
+
+@pytest.mark.parametrize("count", range(1, len(NAMES)))
+async def test_each_older_schema_upgrades_and_a_copy_is_kept(path, count):
+    with closing(sqlite3.connect(path)) as raw:
+        raw.execute(migrations.LEDGER)
+        raw.executescript("".join(list(migrations.pending("sqlite", []).values())[:count]))
+    await (await SqliteDatabase.open(path)).close()
+    [copy] = path.parent.glob("chatkeep.db.before-*")
+    assert query(path, "SELECT name FROM migrations ORDER BY 1") == NAMES
+    assert query(copy, "SELECT name FROM migrations ORDER BY 1") == NAMES[:count]
+
+
+async def test_an_upgrade_that_stops_midway_changes_nothing(path, scripts):
+    await (await SqliteDatabase.open(path)).close()
+    (scripts / "9998_fine.sql").write_text("CREATE TABLE half (way TEXT);")
+    (scripts / "9999_broken.sql").write_text("INSERT INTO nowhere VALUES (1);")
+    with pytest.raises(sqlite3.OperationalError):
+        await SqliteDatabase.open(path)
+    assert query(path, "SELECT name FROM migrations ORDER BY 1") == NAMES
+    assert not query(path, "SELECT name FROM sqlite_schema WHERE name = 'half'")
+
+
+async def test_a_store_from_a_newer_version_is_refused(path):
+    await (await SqliteDatabase.open(path)).close()
+    query(path, "INSERT INTO migrations VALUES ('9999_future')")
+    with pytest.raises(ConfigError, match="newer chatkeep"):
+        await SqliteDatabase.open(path)
+
+
+async def test_a_file_that_is_no_database_is_named_and_left_alone(path):
+    path.write_text("not a database, but someone's notes" * 100)
+    with pytest.raises(ChatkeepError, match=r"chatkeep\.db: file is not a database"):
+        await SqliteDatabase.open(path)
+    assert path.read_text().startswith("not a database")
