@@ -18,6 +18,7 @@ STATEMENT_SECONDS = 120.0
 MAINTENANCE_SECONDS = 86_400.0
 APPLICATION = "chatkeep"
 
+_URL = re.compile(r"postgres(ql)?://([^/?#@]*@)?[^#@]*")
 _URL_HELP = (
     "store.url: this is not a PostgreSQL URL. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
     "and percent-encode any of / ? # @ : in the password."
@@ -66,6 +67,9 @@ class Connections:
     """Opens connections as they are needed, and keeps the healthy ones."""
 
     def __init__(self, url: str, *, read_only: bool) -> None:
+        # With a stray @, # or / in it, part of the password would be taken for a host's name.
+        if not _URL.fullmatch(url):
+            raise ConfigError(_URL_HELP)
         self._url = url
         self._session = _SESSION | ({"default_transaction_read_only": "on"} if read_only else {})
         self._idle: list[Connection] = []
@@ -113,6 +117,8 @@ class Connections:
                 max_cached_statement_lifetime=0,
                 server_settings=self._session,
             )
+        except asyncpg.ClientConfigurationError as error:
+            raise ConfigError(f"store.url: {error}.") from None
         except (ValueError, IndexError, OverflowError):  # Its message may quote the password.
             raise ConfigError(_URL_HELP) from None
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:

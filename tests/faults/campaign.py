@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import itertools
 import random
+import re
 import shutil
 import signal
 import sys
@@ -23,6 +24,7 @@ from tests.faults.audit import Audit
 from tests.faults.launcher import HURRIED, Daemon
 from tests.faults.traffic import Traffic
 from tests.support.gateway import Gateway
+from tests.support.waiting import until
 
 ROUND_SECONDS = 0.3  # over which a round's messages are sent
 AIM_SECONDS = 0.7  # after this, a daemon that has not met its boundary is killed where it is
@@ -38,7 +40,7 @@ class Campaign:
         self.audit = Audit(gateway, self.traffic)
         slack_timeout = {"channels.slack.api.TIMEOUT": aiohttp.ClientTimeout(total=2)}
         self.daemon = Daemon(gateway, HURRIED | slack_timeout)
-        self.faults, self.killed_at, self._aimed_at = Counter(), Counter(), Counter()
+        self.faults, self.killed_at = Counter(), Counter()
         self._seed, self._messages = seed, messages
         self._plan = _plan(kills, random.Random(seed))
         _configure(gateway, webhooks)
@@ -57,7 +59,8 @@ class Campaign:
                 after_round()
         finally:
             await self.daemon.kill()
-        assert "Traceback" not in self.gateway.log(), "the daemon has logged a bug"
+        bugs = [line for line in self.gateway.log().splitlines() if "Traceback" in line]
+        assert not bugs, f"the daemon has logged {len(bugs)} bugs, first: {bugs[0]}"
 
     def figures(self):
         seen = self.daemon.orders.seen()
@@ -103,25 +106,25 @@ class Campaign:
         for _ in range(kills):
             if aimed := chance.random() < 0.7:
                 orders.stop_at(*self._aim(chance))
+            if chance.random() < 0.95:  # Otherwise it may be killed as it starts.
+                await until(lambda: orders.passed.value or not daemon.is_alive(), RECOVERY_SECONDS)
             deadline = time.monotonic() + (AIM_SECONDS if aimed else chance.uniform(0, 0.5))
             while daemon.is_alive() and time.monotonic() < deadline:
                 await asyncio.sleep(0.01)
             await daemon.kill()
             assert daemon.process.exitcode == -signal.SIGKILL, "the daemon ended by itself"
             hit = aimed and not orders.countdown.value
-            self.killed_at[orders.boundary.value.decode() if hit else "random"] += 1
+            self.killed_at[orders.stopped_at.value.decode() if hit else "random"] += 1
             orders.countdown.value = 0
             daemon.start()
 
     def _aim(self, chance):
-        """Either the nth commit of any kind, or the kind that has been tried and hit least."""
+        """Either the nth boundary of any kind, or the first of a kind that has had few kills."""
         if chance.random() < 0.4:
             return "", chance.randint(1, 80)
-        seen = sorted(self.daemon.orders.seen())
-        chance.shuffle(seen)
-        boundary = min(seen, key=lambda one: self._aimed_at[one] + 3 * self.killed_at[one])
-        self._aimed_at[boundary] += 1
-        return boundary, 1
+        enough = 1 + self.killed_at.total() // 250
+        spared = (re.escape(one) for one, kills in self.killed_at.items() if kills >= enough)
+        return f"(?!({'|'.join(spared)})$)", 1
 
     async def _eventually(self, check):
         deadline = time.monotonic() + RECOVERY_SECONDS

@@ -7,10 +7,12 @@ this: the drivers' `write` and `time.time` are wrapped from outside.
 import importlib
 import multiprocessing
 import os
-import resource
+import re
 import signal
 import sys
+import threading
 import time
+from contextlib import suppress
 
 from tests.support.waiting import until
 
@@ -44,18 +46,23 @@ HURRIED = {
 
 
 class Orders:
-    """Shared memory, which a full disk does not affect."""
+    """Shared memory, which a full disk does not affect.
+
+    A boundary is "before NAME" or "after NAME": either side of a transaction's commit.
+    """
 
     def __init__(self):
         self.clock_shift = _FORKS.RawValue("d", 0)
-        self.boundary = _FORKS.RawArray("c", 200)  # "before NAME" or "after NAME" of a transaction
-        self.countdown = _FORKS.RawValue("i", 0)  # it stops the nth time that it gets there
-        self.stop_with = _FORKS.RawValue("i", signal.SIGKILL)
+        self.passed = _FORKS.RawValue("i", 0)  # boundaries, by the present process
+        self.countdown = _FORKS.RawValue("i", 0)
+        self.stopped_at = _FORKS.RawArray("c", 200)
+        self._stop_with = _FORKS.RawValue("i", 0)
+        self._pattern = _FORKS.RawArray("c", 20_000)
         self._seen = _FORKS.RawArray("c", 20_000)
 
-    def stop_at(self, boundary, nth=1, stop_with=signal.SIGKILL):
-        """An empty `boundary` stands for any."""
-        self.boundary.value, self.stop_with.value = boundary.encode(), stop_with
+    def stop_at(self, pattern, nth=1, stop_with=signal.SIGKILL):
+        """Have it signal itself at the nth boundary that matches a regular expression."""
+        self._pattern.value, self._stop_with.value = pattern.encode(), stop_with
         self.countdown.value = nth
 
     def seen(self):
@@ -63,14 +70,14 @@ class Orders:
         return self._seen.value.decode().split("\n")[:-1]
 
     def reach(self, boundary):
-        line = boundary.encode() + b"\n"
-        if line not in self._seen.value:
-            self._seen.value += line
-        if self.countdown.value and self.boundary.value in (b"", line[:-1]):
+        self.passed.value += 1
+        if boundary + b"\n" not in self._seen.value:
+            self._seen.value += boundary + b"\n"
+        if self.countdown.value > 0 and re.match(self._pattern.value, boundary):
+            self.stopped_at.value = boundary
             self.countdown.value -= 1
             if not self.countdown.value:
-                self.boundary.value = line[:-1]
-                os.kill(os.getpid(), self.stop_with.value)
+                os.kill(os.getpid(), self._stop_with.value)
 
 
 class Daemon:
@@ -81,7 +88,7 @@ class Daemon:
         self.process = None
 
     def start(self):
-        gateway = self.gateway
+        gateway, self.orders.passed.value = self.gateway, 0
         arguments = (gateway.folder, gateway.env, self.orders, self._constants)
         self.process = _FORKS.Process(target=_serve, args=arguments, daemon=True)
         self.process.start()
@@ -100,17 +107,17 @@ class Daemon:
 
     def signal(self, number):
         if self.is_alive():
-            os.kill(self.process.pid, number)
+            with suppress(ProcessLookupError):
+                os.kill(self.process.pid, number)
 
     async def kill(self):
         self.signal(signal.SIGKILL)
         await until(lambda: not self.is_alive())
 
-    def limit_files(self, size=resource.RLIM_INFINITY):
-        """Make the kernel fail each write that goes beyond `size` in a file."""
-        if self.is_alive():
-            limits = (size, resource.RLIM_INFINITY)
-            resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, limits)
+
+def _die_with_parent():
+    multiprocessing.parent_process().join()
+    os._exit(1)
 
 
 def _serve(folder, environment, orders, constants):
@@ -118,6 +125,7 @@ def _serve(folder, environment, orders, constants):
     from gateway.store.postgresql import PostgresDatabase
     from gateway.store.sqlite import SqliteDatabase
 
+    threading.Thread(target=_die_with_parent, daemon=True).start()
     log = os.open(folder / "log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     os.dup2(log, 1)
     os.dup2(log, 2)
@@ -138,15 +146,15 @@ def _serve(folder, environment, orders, constants):
 def _watched(write, orders):
     async def watched_write(db, work, *args, **kwargs):
         function = getattr(work, "func", work)
-        name = f"{function.__module__.removeprefix('gateway.')}.{function.__name__}"
+        name = f"{function.__module__.removeprefix('gateway.')}.{function.__qualname__}"
 
         async def watched_work(tx):
             result = await work(tx, *args, **kwargs)
-            orders.reach(f"before {name}")
+            orders.reach(f"before {name}".encode())
             return result
 
         result = await write(db, watched_work)
-        orders.reach(f"after {name}")
+        orders.reach(f"after {name}".encode())
         return result
 
     return watched_write

@@ -75,7 +75,8 @@ class Traffic:
             return _consolidated(seen.last_text)
         asked = _unanswered(seen.messages)
         styles = {style: number for number, style in asked}
-        if seen.messages[-1][0] != "tool" and (calls := _calls(styles)):
+        made = [json.loads(call.arguments) for call in seen.calls]
+        if calls := [call for call in _calls(styles) if call[1] not in made]:
             return Answer(tool_calls=calls)
         filler = "word " * (2600 if "long" in styles else 20)
         opening, closing = (" ".join(f"{end}{n}" for n, _ in asked) for end in ("re", "done"))

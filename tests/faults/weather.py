@@ -1,7 +1,8 @@
 """The faults other than kills. Each lasts for as long as its block."""
 
 import asyncio
-from contextlib import contextmanager
+import resource
+from contextlib import contextmanager, suppress
 
 from tests.servers.model import Answer, Failure
 
@@ -59,13 +60,21 @@ def stalled_connections(run, chance):
 
 @contextmanager
 def full_disk(run, chance):
-    """No write succeeds, or else those fail that go beyond some point, one of them halfway."""
-    size = chance.choice((0, chance.randint(1, 300_000)))
-    clock = asyncio.get_running_loop()
-    filling = clock.call_later(chance.uniform(0, 0.1), run.daemon.limit_files, size)
+    """No write succeeds, or else those fail that go beyond some point, one of them halfway.
+
+    A daemon that starts on a full disk exits, so the next process finds room again.
+    """
+    size, process = chance.choice((0, chance.randint(1, 300_000))), run.daemon.process
+
+    def limit(size):
+        if process.is_alive():
+            with suppress(ProcessLookupError):
+                resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    filling = asyncio.get_running_loop().call_later(chance.uniform(0, 0.1), limit, size)
     yield
     filling.cancel()
-    run.daemon.limit_files()
+    limit(resource.RLIM_INFINITY)
 
 
 @contextmanager
