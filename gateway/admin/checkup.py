@@ -161,8 +161,14 @@ async def _contents(tx: Tx) -> list[Finding]:
 
 
 async def model(settings: Settings, name: str) -> list[Finding]:
+    uses = {key.rpartition(".")[2] for key, used in settings.model_references() if used == name}
     backends = Backends(settings.models, settings.state_dir)
     try:
+        if uses == {"transcription"}:
+            return [Finding("ok", "It only transcribes, and was not tried: send a voice note.")]
+        if uses == {"embeddings"}:
+            await backends.embed(name, ["A check."])
+            return [Finding("ok", f"{settings.models[name].model} embeds.")]
         return await backends.get(name).check()
     except ChatkeepError as error:
         return [as_error(error, f"Check [models.{name}].")]

@@ -14,11 +14,12 @@ from gateway.admin import units
 from gateway.backends.local import cache
 from gateway.domain.errors import BadInput
 from gateway.domain.messages import Json
+from gateway.domain.text import storable
 from gateway.settings import secrets
 from gateway.settings.secrets import Secret
 
 _HEADER = "# Written by `chatkeep init`. After a change, `chatkeep doctor` checks it.\n"
-_CREDENTIALS = {  # by a secret's key; its table's name follows from that
+_CREDENTIALS = {  # by the key that holds the secret
     "api_key": "model",
     "token": "telegram",
     "bot_token": "slack-bot",
@@ -52,8 +53,8 @@ class Draft:
 
 
 def _toml(value: object) -> str:
-    """For texts, numbers, flags and lists of them, TOML is JSON."""
-    return json.dumps(value, ensure_ascii=False)
+    """For texts, numbers, flags and lists of them, TOML is JSON, but for one control character."""
+    return storable(json.dumps(value, ensure_ascii=False)).replace("\x7f", "\\u007f")
 
 
 def write_private(path: Path, text: str, owner: pwd.struct_passwd | None = None) -> None:

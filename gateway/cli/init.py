@@ -19,7 +19,6 @@ from gateway.cli.interview import KINDS, Interview
 from gateway.domain.errors import BadInput, ConfigError
 from gateway.domain.findings import Finding
 from gateway.domain.messages import Json
-from gateway.domain.text import storable
 from gateway.settings import loading
 from gateway.settings.fields import find_timezone
 from gateway.settings.root import LogSettings, Settings, default_state_dir
@@ -112,7 +111,7 @@ def _fill_in(
     while table := ask():
         draft.tables[heading] = table
         try:
-            settings = loading.parse_settings(tomllib.loads(storable(draft.text())), "init")
+            settings = loading.parse_settings(tomllib.loads(draft.text()), "init")
         except ConfigError as error:
             if not interview.asking:
                 raise

@@ -49,9 +49,10 @@ class Interview:
     def model(self) -> Json:
         found, from_environment = model_from_environment()
         likely = "custom" if "base_url" in self.given else found
-        kind = self.answer("provider", f"Model provider ({', '.join(KINDS)})", likely).lower()
-        if kind not in KINDS:
-            raise BadInput(f"The provider must be one of {', '.join(KINDS)}.")
+        question = f"Model provider ({', '.join(KINDS)})"
+        while (kind := self.answer("provider", question, likely).lower()) not in KINDS:
+            if not self.asking:
+                raise BadInput(f"--provider must be one of {', '.join(KINDS)}.")
         if kind == "local":
             return EMBEDDED | _filled(model=self.given.pop("model", ""))
         provider = PROVIDERS.get(kind)

@@ -1,7 +1,9 @@
 """Finding and reading the configuration file, and saying what is wrong with it."""
 
 import os
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -61,11 +63,19 @@ def load_settings(path: Path) -> Settings:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}: line {line} is not UTF-8. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise ConfigError(
-            f"{path}: {error}. Check that line: text needs straight quotes, and a key or table "
-            "may appear only once."
-        ) from None
+        raise ConfigError(f"{path}: {error}. {_syntax_fix(decode_text(data), error)}") from None
     return parse_settings(tables, str(path), path.absolute().parent)
+
+
+def _syntax_fix(text: str, error: Exception) -> str:
+    """The line itself is never quoted, since it may hold a secret."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    if odd := re.search("[\u00a0\u2000-\u200f\u2018-\u201f\u202f\u3000\ufeff]", line):
+        return f"That line holds a {unicodedata.name(odd[0]).lower()}; type it again, plainly."
+    if "\x00" in text:
+        return "It seems to be UTF-16 without a byte order mark; save it as UTF-8."
+    return "Check that line: text needs quotes, and a key or table may appear only once."
 
 
 def parse_settings(

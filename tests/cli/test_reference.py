@@ -1,0 +1,27 @@
+import importlib
+import re
+from pathlib import Path
+
+import typer
+
+from gateway import cli
+
+PAGE = Path(__file__).parents[2] / "docs" / "commands.md"
+
+
+def real_commands(group, path=()):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from real_commands(command, (*path, name))
+        else:
+            options = (word for one in command.params for word in (*one.opts, *one.secondary_opts))
+            yield " ".join((*path, name)), {word for word in options if word.startswith("--")}
+
+
+def test_the_reference_lists_exactly_the_real_commands_and_their_options():
+    app = typer.Typer()
+    for module in set(cli.MODULES.values()):
+        app.add_typer(importlib.import_module(f"gateway.cli.{module}").app)
+    rows = re.findall(r"(?m)^\| `([a-z]+(?: [a-z]+)?)[^`]*` \|(.*)", PAGE.read_text("utf-8"))
+    documented = {name: set(re.findall(r"--[a-z][a-z-]*", rest)) for name, rest in rows}
+    assert documented == dict(real_commands(typer.main.get_command(app)))

@@ -1,0 +1,129 @@
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gateway.admin import units
+from gateway.admin.units import Install
+from gateway.conversation import pipeline
+from gateway.domain.errors import ConfigError
+from gateway.settings import secrets
+from gateway.settings.loading import load_settings, parse_settings
+from tests.support import needs
+from tests.support.gateway import PROGRAM
+
+ROOT = Path(__file__).parents[2]
+BUNDLED = ROOT / "systemd"
+CONFIG = Path("/etc/chatkeep/chatkeep.toml")
+
+
+def analyze(*arguments):
+    if not shutil.which("systemd-analyze"):
+        needs.missing("systemd-analyze")
+    return subprocess.run(["systemd-analyze", *arguments], capture_output=True, text=True)
+
+
+def values(unit, key):
+    return re.findall(rf"(?m)^{key}=(.*)", unit)
+
+
+def fitted(tables, config=CONFIG, *, system=True):
+    settings = parse_settings({"models": {"main": {"api": "local"}}} | tables)
+    return Install(settings, config, Path(PROGRAM), system).files(timer=True)
+
+
+@pytest.mark.parametrize("name", [units.SERVICE, units.CONSOLIDATION])
+@pytest.mark.parametrize("drop_in", ["", "agent-cli.conf"])
+def test_the_exposure_is_at_most_two(tmp_path, name, drop_in):
+    texts = [(BUNDLED / part).read_text() for part in (name, drop_in) if part]
+    (tmp_path / name).write_text("".join(texts))
+    result = analyze("security", "--offline=true", "--threshold=20", tmp_path / name)
+    assert result.returncode == 0 and "Overall exposure" in result.stdout, result.stdout
+
+
+def test_the_unit_fits_the_daemon_and_both_services_have_one_sandbox():
+    unit, other = ((BUNDLED / name).read_text() for name in (units.SERVICE, units.CONSOLIDATION))
+    drain = pipeline.DRAIN_TURNS_SECONDS + pipeline.DRAIN_DELIVERY_SECONDS
+    assert int(values(unit, "TimeoutStopSec")[0]) > drain + 5
+    assert values(unit, "RestartPreventExitStatus") == ["78"] and values(unit, "Type") == ["notify"]
+    assert unit.partition("\nUser=")[2] == other.partition("\nUser=")[2] != ""
+
+
+def test_the_bundled_units_are_those_of_the_example_configuration():
+    example = load_settings(ROOT / "config/chatkeep.example.toml")
+    files = Install(example, CONFIG, Path("/opt/chatkeep/bin/chatkeep"), True).files(timer=True)
+    assert files == {name: (BUNDLED / name).read_text() for name in files} and len(files) == 3
+
+
+def test_a_unit_loads_only_the_credentials_in_use_and_may_write_only_its_folders(tmp_path):
+    tables = {
+        "state_dir": "/srv/chat keep",
+        "backup": {"to": "/srv/100%"},
+        "slack": {"bot_token": "credential:bot", "app_token": "env:APP"},
+        "models": {"main": {"api": "claude-code", "api_key": "credential:bot"}},
+    }
+    files = fitted(tables, Path("/etc/my $conf/chatkeep.toml"))
+    unit = files[units.SERVICE]
+    assert values(unit, "LoadCredential") == ["bot:/etc/chatkeep/credentials/bot"]
+    assert values(unit, "ReadWritePaths") == ['"-/srv/chat keep"', "-/srv/100%%"]
+    assert values(unit, "ExecStart")[0].endswith(' --config "/etc/my $$conf/chatkeep.toml" serve')
+    assert f"{units.CONSOLIDATION}.d/agent-cli.conf" in files
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    result = analyze("verify", "--man=no", tmp_path / units.SERVICE, tmp_path / units.TIMER)
+    assert result.returncode == 0 and "chatkeep" not in result.stderr, result.stderr
+
+
+@pytest.mark.parametrize(
+    "tables", [{"state_dir": "/x\nUser=root"}, {"store": {"url": "credential:a\nUser=root"}}]
+)
+def test_no_setting_can_add_a_line_to_a_unit(tables):
+    with pytest.raises(ConfigError):
+        fitted(tables)
+
+
+async def test_a_user_unit_has_this_installs_path_and_replaces_nothing_silently(
+    gateway, cli, tmp_path, monkeypatch
+):
+    gateway.configure(telegram={"token": "env:BOT_TOKEN"})
+    result = await gateway.cli("service", "install", "--user", "--timer")
+    path = tmp_path / ".config/systemd/user" / units.SERVICE
+    unit = path.read_text()
+    start = f"{Path(PROGRAM).resolve()} --config {gateway.config_path} serve"
+    assert values(unit, "ExecStart") == [start] and values(unit, "WantedBy") == ["default.target"]
+    assert not values(unit, "(?:User|StateDirectory|LoadCredential|ProtectHome)")
+    assert f"BOT_TOKEN in {values(unit, 'EnvironmentFile')[0][1:]}" in result.out
+    assert 'schedule = "off"' in result.out and path.with_name(units.TIMER).exists()
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    path.write_text("mine")
+    assert (await cli("service", "install", "--user")).code == 1 and path.read_text() == "mine"
+    assert (await cli("service", "install", "--user", "--force")).code == 0
+    assert "Type=notify" in path.read_text()
+
+
+async def test_a_system_unit_that_could_not_start_is_refused(gateway, cli, tmp_path, monkeypatch):
+    folder = tmp_path / "units"
+    monkeypatch.setattr(units, "SYSTEM_FOLDER", folder)
+    monkeypatch.setattr(secrets, "SYSTEM_CREDENTIALS", tmp_path)
+    monkeypatch.setattr(units, "USER", "no-such-user")
+    monkeypatch.setattr(units, "HIDDEN", (str(gateway.state_dir), Path(sys.executable).resolve()))
+    result = await cli("service", "install", "--system")
+    for expected in ("state_dir is at", "Its Python is at", "no user no-such-user"):
+        assert expected in result.err
+    monkeypatch.setattr(units, "HIDDEN", ())
+    monkeypatch.setattr(units, "USER", "nobody")
+    result = await cli("service", "install", "--system")
+    assert "chown -R nobody:" in result.err and "install -d" in result.err
+    assert "Type=notify" in (await cli("service", "install", "--system", "--print")).out
+    assert not folder.exists()
+
+    monkeypatch.setattr(units, "USER", gateway.config_path.owner())
+    gateway.state_dir.mkdir()
+    assert (await cli("service", "install", "--system")).code == 0
+    gateway.configure(telegram={"token": "credential:added-later"})
+    assert "does not load the credential added-later" in (await cli("doctor", "--offline")).out
