@@ -102,9 +102,15 @@ class Consolidation:
                     await self._mirror.sync_chat(session.chat_id)
                 return False
             finally:
-                with contextlib.suppress(Superseded):
-                    await self._db.write(claims.release, claim)
+                await self._release(claim)
         return True
+
+    async def _release(self, claim: claims.Claim) -> None:
+        """Outlast an outage, or other nodes wait for good. A node that stops loses its claims."""
+        task = asyncio.current_task()
+        write = self._db.write if task and task.cancelling() else self._db.insist
+        with contextlib.suppress(Superseded, StoreUnavailable):
+            await write(claims.release, claim)
 
     async def _run_claimed(self, session: Session, claim: claims.Claim, outcome: Outcome) -> None:
         failures = (await self._db.read(backlog.failure, session.id)).failures

@@ -65,9 +65,9 @@ async def blank(tx: Tx, fact: Fact, state: State) -> None:
     """Keep only its number, and for a forgotten fact the digest that stops its return."""
     await tx.execute("DELETE FROM fact_sources WHERE fact_id = ?", fact.id)
     await tx.execute(
-        """UPDATE facts SET text = '', digest = ?, state = ?, chat_id = NULL, person_id = NULL
-        WHERE id = ?""",
-        *(fact.digest if state == "forgotten" else "", state, fact.id),
+        """UPDATE facts SET text = '', digest = ?, state = ?, chat_id = NULL, person_id = NULL,
+            touched_at = ? WHERE id = ?""",
+        *(fact.digest if state == "forgotten" else "", state, time.time(), fact.id),
     )
 
 
