@@ -1,4 +1,4 @@
-"""`chatkeep sessions list` and `chatkeep sessions show`."""
+"""`chatkeep sessions list`, `show` and `lifetime`."""
 
 import asyncio
 from collections.abc import Iterator
@@ -9,17 +9,20 @@ from typing import Annotated
 import typer
 
 from gateway.cli import common, output
+from gateway.cli.calling import call
+from gateway.domain.errors import BadInput
 from gateway.domain.keys import SessionKey
 from gateway.domain.messages import Message
 from gateway.domain.sessions import Session
 from gateway.domain.text import counted, shorten
+from gateway.settings.fields import parse_duration
 from gateway.store import listings, log, sessions
 from gateway.store.database import Tx
 
 MOST_ROWS = 1_000_000
 _SHOWN_FIELDS = (
     *("title", "private", "tenant", "state", "error", "created_at", "updated_at", "metadata"),
-    *("last_number", "leaf", "last_consolidated"),
+    *("last_number", "leaf", "last_consolidated", "lifetime"),
     *("input_tokens", "cached_tokens", "output_tokens", "cost"),
 )
 
@@ -93,6 +96,22 @@ def show(
         output.print_text("\n".join(_lines(session, messages, config.current.timezone)))
 
 
+@app.command()
+def lifetime(
+    key: str, time: Annotated[str, typer.Argument(help="Such as 12h; or never, or default.")]
+) -> None:
+    """Set how long this session's conversations last, whatever its profile says."""
+    from gateway.admin.operations import lifetimes
+
+    words = {"never": 0.0, "default": None}
+    try:
+        seconds = words[time] if time in words else parse_duration(time)
+    except ValueError as error:
+        raise BadInput(f"For the lifetime, {error}; or never, or default.") from None
+    call(lifetimes.set_lifetime, key, seconds)
+    output.print_text(f"The lifetime of {key} is now: {time}.")
+
+
 def _lines(session: Session, messages: list[Message], zone: str) -> Iterator[str]:
     yield f"{session.key} {shorten(session.title, 80)}".rstrip()
     yield (
@@ -108,7 +127,7 @@ def _lines(session: Session, messages: list[Message], zone: str) -> Iterator[str
             *(f"> {quote.author}: {shorten(quote.text, 200)}" for quote in message.quotes),
             message.content,
             *(f"[{file.kind}: {file.name}]" for file in message.attachments),
-            *(f"→ {call.name} {call.arguments}" for call in message.tool_calls),
+            *(f"→ {one.name} {one.arguments}" for one in message.tool_calls),
         ]
         yield from (indent(part, "  ") for part in parts if part)  # so none passes for a heading
     if len(messages) < session.last_number:

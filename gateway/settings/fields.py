@@ -24,7 +24,7 @@ def _words(value: Any) -> Any:
     return tuple(word for item in items for word in re.findall(r"[^\s,;\[\]\"']+", str(item)))
 
 
-def _duration(value: Any) -> float:
+def parse_duration(value: Any) -> float:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw]?)", str(value).strip().lower())
     if not match:
         raise ValueError('write seconds, or a number with a unit: "90s", "10m", "12h", "30d"')
@@ -65,7 +65,7 @@ def _address(value: str) -> str:
 
 
 Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
-Duration = Annotated[float, BeforeValidator(_duration)]
+Duration = Annotated[float, BeforeValidator(parse_duration)]
 Timezone = Annotated[str, AfterValidator(find_timezone)]
 Url = Annotated[str, AfterValidator(_url)]  # without a trailing slash
 Address = Annotated[str, AfterValidator(_address)]

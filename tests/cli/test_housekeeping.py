@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gateway.schedule import housekeeping
-from gateway.store import media, sessions
+from gateway.store import media
 from tests.servers.model import Answer
 from tests.support.gateway import ADMIN, MEMBER, OTHER, SLACK_MEMBER, STRANGER
 from tests.support.waiting import until
@@ -53,14 +53,15 @@ async def test_an_idle_conversation_is_consolidated_and_begins_anew(gateway, tid
     assert await counts(gateway, "inbox", "messages", "outbox") == [3, 4, 2]
 
 
-async def test_a_sessions_own_lifetime_beats_its_profiles_which_beats_the_default(gateway, tidy):
+async def test_a_sessions_own_lifetime_beats_its_profiles_which_beats_the_default(
+    gateway, tidy, cli
+):
     profile = {"people": [f"telegram:{OTHER}"], "lifetime": 0}
     await gateway.start(chat={"lifetime": "1d"}, profiles={"for good": profile})
     for user in EVERYONE:
         await gateway.ask("Hello", user)
-    await gateway.services.runtime.db.write(
-        sessions.set_lifetime, (await gateway.session()).id, 60.0
-    )
+    assert (await cli("sessions", "lifetime", f"telegram:{MEMBER}", "soon")).code == 1
+    assert (await cli("sessions", "lifetime", f"telegram:{MEMBER}", "10m")).code == 0
     await tidy(HOUR)
     assert await begun_anew(gateway) == [MEMBER]
     await tidy(2 * DAY)

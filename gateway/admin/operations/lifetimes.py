@@ -1,0 +1,16 @@
+"""A session's own lifetime."""
+
+from gateway.admin.services import Services
+from gateway.domain.keys import SessionKey
+from gateway.store import sessions
+from gateway.store.database import Tx
+
+
+async def set_lifetime(services: Services, key: str, seconds: float | None) -> None:
+    """0 means never, and None its profile's."""
+
+    async def work(tx: Tx) -> None:
+        session = await sessions.require(tx, SessionKey.parse(key))
+        await sessions.set_lifetime(tx, session.id, seconds)
+
+    await services.runtime.db.write(work)
