@@ -135,16 +135,17 @@ async def memories(
     tx: Tx, tenant: str | None, query: str, before: int, limit: int
 ) -> list[MemorySummary]:
     """Each chat's memory that has been written to, the most recently changed first."""
-    found = _Filter("r.id < ?", before).owned_by(tenant).matching(query)
+    found = _Filter("y.revision_id < ?", before).owned_by(tenant).matching(query)
     if tenant is not None:
         found.add(f"NOT EXISTS ({_FOREIGN_USER.format('y.id')})", tenant)
     select = f"""SELECT r.id, {_KEY}, {_NAME}, r.created_at, r.reason,
             (SELECT COUNT(*) FROM facts f WHERE f.memory_id = y.id AND f.state = 'current')
-        FROM memory_revisions r JOIN memories y ON y.id = r.memory_id AND y.revision_id = r.id
+        FROM memories y JOIN memory_revisions r ON r.id = y.revision_id
         JOIN sessions s ON s.id = (SELECT MIN(t.id) FROM chats u
             JOIN sessions t ON t.chat_id = u.id WHERE u.memory_id = y.id)
         JOIN chats c ON c.id = s.chat_id"""
-    return [MemorySummary(*row) for row in await found.rows(tx, select, "r.id DESC", limit)]
+    rows = await found.rows(tx, select, "y.revision_id DESC", limit)
+    return [MemorySummary(*row) for row in rows]
 
 
 async def deliveries(

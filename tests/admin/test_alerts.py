@@ -2,6 +2,7 @@ import asyncio
 from types import SimpleNamespace
 
 from gateway.admin import alerts
+from gateway.memory import consolidation
 from gateway.store import people, troubles
 from tests.servers.model import Failure, echo
 from tests.support.gateway import ADMIN, MEMBER, OTHER, SLACK_ADMIN
@@ -44,6 +45,16 @@ async def test_exhausted_credit_is_told_once_across_a_restart_and_again_after_it
     await gateway.ask("Five")
     assert await told(gateway) == [alert, alert]
     assert not [text for text in gateway.telegram.texts(MEMBER) if NEEDED in text]
+
+
+async def test_consolidation_that_keeps_failing_is_told_once(gateway):
+    await gateway.start()
+    await gateway.ask("Hello")
+    gateway.model.answer = lambda _: "This is no JSON."
+    for _ in range(consolidation.FAILURES_TO_REPORT + 2):
+        assert (await gateway.services.memory.consolidate((await gateway.session()).id)).error
+    [alert] = await told(gateway)
+    assert alert.startswith(f"Consolidation of telegram:{MEMBER} has failed")
 
 
 async def test_two_nodes_tell_once_and_either_can_end_the_trouble(gateway, monkeypatch):

@@ -1,3 +1,4 @@
+import io
 import re
 import time
 from pathlib import Path
@@ -105,6 +106,7 @@ async def test_a_bad_request_gets_an_error_that_names_the_cause(api, gateway):
         ("POST", post, {"json": {"text": " "}}, 400, "1 to 32,000"),
         ("POST", post, {"json": {"text": "x" * 32_001}}, 400, "not 32,001"),
         ("POST", post, {"json": {"text": "Hi", "key": "telegram:12"}}, 400, "key: unknown"),
+        ("POST", post, {"data": io.BytesIO(bytes(5 << 20))}, 413, "at most 4 MB"),
         ("POST", post, {"json": ["Hi"]}, 400, "JSON object"),
         ("POST", post, {"data": {"text": "Hi"}}, 415, "application/json"),
         ("POST", post, {"data": b"\xff{", "headers": as_json}, 400, "not JSON"),

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from gateway import daemon
 from gateway.admin.api import router
 from gateway.admin.operations import console
 from gateway.domain.errors import ConfigError
@@ -180,6 +181,14 @@ async def test_only_the_consoles_files_are_served_and_under_a_strict_policy(api)
     assert "unsafe" not in policy
     for name in ("..%2Fsite.py", "%2Fetc%2Fhostname", "missing.js", "a" * 500 + ".js"):
         assert (await api.fetch("GET", f"/console/{name}", None)).status == 404
+
+
+async def test_a_reload_revokes_a_token(api, gateway):
+    gateway.configure(http={"tokens": {"viewer": None}})
+    assert (await api.call("GET", "/status", "viewer")).status == 200
+    daemon.reload(gateway.services.runtime.config)
+    assert (await api.call("GET", "/status", "viewer")).status == 401
+    assert (await api.call("GET", "/status")).status == 200
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ function helpers({ subagents }) {
     h(
       "a",
       { href: path`#/sessions/${one.key}` },
-      h("small", `${one.type} · ${format.money(one.cost)} `, badge(one.state)),
+      h("small", `${one.type} · cost ${format.money(one.cost)} `, badge(one.state)),
       h("bdi.clamp", one.description),
     );
   return subagents.length > 0 && card("Subagents", h("div.menu", subagents.map(item)));

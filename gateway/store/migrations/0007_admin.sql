@@ -12,6 +12,7 @@ CREATE TABLE troubles (
 );
 
 CREATE INDEX sessions_by_activity ON sessions (updated_at, id);
+CREATE INDEX memories_by_change ON memories (revision_id) WHERE revision_id IS NOT NULL;
 CREATE INDEX turns_in_time ON turns (started_at);
 CREATE INDEX calls_in_time ON calls (started_at);
 CREATE INDEX inbox_in_time ON inbox (received_at);
