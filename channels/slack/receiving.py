@@ -40,7 +40,7 @@ def bolt_app(intake: Intake) -> AsyncApp:
         return AuthorizeResult(enterprise_id=None, team_id=None)
 
     app = AsyncApp(
-        name="chatkeep",
+        name=__name__,  # Bolt silences the logger of this name along with its own
         logger=SILENT,
         authorize=authorize,
         process_before_response=True,
