@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import pwd
+import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -48,10 +49,27 @@ def become_owner(settings: Settings, *, for_good: bool = False) -> None:
             secret.reveal()
     with contextlib.suppress(KeyError):
         os.environ["HOME"] = pwd.getpwuid(state.st_uid).pw_dir
+    roots = {entry: os.open(entry, os.O_RDONLY) for entry in sys.path if os.path.isdir(entry)}
     os.setgroups([])
     # Root stays as the saved id, for `as_invoker`. No child process inherits it.
     os.setgid(state.st_gid)
     os.setresuid(state.st_uid, state.st_uid, state.st_uid if for_good else 0)
+    for root, descriptor in roots.items():
+        if os.access(root, os.R_OK | os.X_OK):
+            os.close(descriptor)
+        else:
+            _import_through(root, f"/proc/self/fd/{descriptor}")
+
+
+def _import_through(root: str, opened: str) -> None:
+    """Keep imports working from a Python that lives below a private folder, such as /root."""
+    packages = [vars(module).get("__path__") for module in list(sys.modules.values())]
+    for paths in (sys.path, *packages):
+        if isinstance(paths, list):
+            paths[:] = [
+                opened + path[len(root) :] if Path(path).is_relative_to(root) else path
+                for path in paths
+            ]
 
 
 @contextlib.contextmanager

@@ -24,9 +24,5 @@ async def get(tx: Tx, digest: str) -> tuple[str, bytes] | None:
     return (row["mime"], row["data"]) if row else None
 
 
-async def delete_unused(tx: Tx, *, created_before: float = float("inf")) -> int:
-    return await tx.execute(
-        """DELETE FROM media WHERE created_at < ?
-        AND NOT EXISTS (SELECT 1 FROM media_uses u WHERE u.digest = media.digest)""",
-        created_before,
-    )
+async def delete_unused(tx: Tx) -> int:
+    return await tx.execute("DELETE FROM media WHERE digest NOT IN (SELECT digest FROM media_uses)")

@@ -8,8 +8,6 @@ import secrets
 import signal
 import socket
 import subprocess
-import sys
-import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -18,7 +16,7 @@ import pytest
 from gateway import daemon
 from gateway.cli import status
 from tests.servers.model import Answer
-from tests.support.gateway import ADMIN, MEMBER, STRANGER, Gateway
+from tests.support.gateway import ADMIN, MEMBER, PROGRAM, STRANGER, Gateway
 from tests.support.waiting import until
 
 
@@ -125,29 +123,17 @@ async def test_the_schedule_can_be_left_to_the_timer(gateway, cli):
     assert "consolidation" not in (await cli("jobs", "list")).out
 
 
-def program_for(account):
-    """A chatkeep that another user can run, which one whose Python is below /root is not."""
-    paths = [sysconfig.get_path("purelib"), str(Path(daemon.__file__).parents[1])]
-    prelude = f"import sys; sys.path[:0] = {paths!r}; from gateway.cli import main"
-    for python in (sys.executable, "/usr/bin/python{}.{}".format(*sys.version_info)):
-        try:
-            subprocess.run([python, "-B", "-c", prelude], user=account.pw_uid, cwd="/", check=True)
-        except (OSError, subprocess.CalledProcessError):
-            continue
-        return python, "-c", f"{prelude}; main()"
-    pytest.skip("no other user can read this install")
-
-
 @pytest.mark.sqlite_only
 async def test_root_reads_its_secrets_and_leaves_only_the_owners_files():
     if os.geteuid() != 0:
         pytest.skip("it needs root")
     nobody = pwd.getpwnam("nobody")
-    program = program_for(nobody)
+    if not all(folder.stat().st_mode & 0o001 for folder in Path(daemon.__file__).parents):
+        pytest.skip("no other user can read this checkout")
 
     async def as_root(*arguments):
         process = await asyncio.create_subprocess_exec(
-            *program, *arguments, env=gateway.env, cwd=folder, stdout=subprocess.PIPE
+            PROGRAM, *arguments, env=gateway.env, cwd=folder, stdout=subprocess.PIPE
         )
         out, _ = await process.communicate()
         assert process.returncode == 0, out
@@ -161,7 +147,7 @@ async def test_root_reads_its_secrets_and_leaves_only_the_owners_files():
             gateway.model.api_key = "only-root-reads-this"
             (key := folder / "key").write_text(gateway.model.api_key)
             key.chmod(0o600)
-            await gateway.spawn((*program, "serve"), models={"main": {"api_key": f"file:{key}"}})
+            await gateway.spawn(models={"main": {"api_key": f"file:{key}"}})
             await gateway.ask("I keep bees", ADMIN)
             ids = Path(f"/proc/{gateway.process.pid}/status").read_text().partition("Uid:")[2]
             assert ids.split()[:4] == [str(nobody.pw_uid)] * 4
