@@ -29,7 +29,7 @@ _BEAT = f"""UPDATE nodes SET seen_at = {_NOW} WHERE id = ? RETURNING
 
 
 class Node:
-    """With SQLite the state's lock proves that this is the only node, and nothing is running."""
+    """With SQLite the state's lock proves that this is the only node, so it has no heartbeat."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -57,9 +57,7 @@ class Node:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        with contextlib.suppress(StoreUnavailable, TimeoutError):
-            async with asyncio.timeout(DEAD_SECONDS):
-                await self._db.write(claims.leave, self.id)
+        await self._try_to(claims.leave)
 
     def count_live(self) -> int:
         return self._live
@@ -76,15 +74,27 @@ class Node:
         """Run `work` whenever no other node is running it."""
         if self._alone:
             return await work()
-        while True:
-            with contextlib.suppress(StoreUnavailable):
-                async with self.leased():
-                    if await self._db.write(claims.take, self.id, f"only {name}", 0):
-                        self.standing_by.discard(name)
-                        log.info("taking over", work=name)
-                        return await work()
-            self.standing_by.add(name)
-            await asyncio.sleep(BEAT_SECONDS)
+        kind = f"only {name}"
+        try:
+            while True:
+                try:
+                    async with self.leased():
+                        if await self._db.write(claims.take, self.id, kind, 0):
+                            self.standing_by.discard(name)
+                            log.info("taking over", work=name)
+                            return await work()
+                    self.standing_by.add(name)
+                except StoreUnavailable:  # For all we know, nobody is doing it.
+                    self.standing_by.discard(name)
+                await asyncio.sleep(BEAT_SECONDS)
+        finally:  # The next node need not wait while this one drains.
+            await self._try_to(_hand_over, kind)
+
+    async def _try_to(self, work: Callable[..., Awaitable[None]], *args: str) -> None:
+        """For giving things up, which the other nodes will otherwise do for this one."""
+        with contextlib.suppress(StoreUnavailable, TimeoutError):
+            async with asyncio.timeout(DEAD_SECONDS):
+                await self._db.write(work, self.id, *args)
 
     @contextlib.asynccontextmanager
     async def _within_lease(self) -> AsyncIterator[None]:
@@ -146,6 +156,10 @@ class Node:
 
 async def _join(tx: Tx, node: str) -> None:
     await tx.execute(f"INSERT INTO nodes VALUES (?, {_NOW}) ON CONFLICT DO NOTHING", node)
+
+
+async def _hand_over(tx: Tx, node: str, kind: str) -> None:
+    await tx.execute("DELETE FROM claims WHERE kind = ? AND node = ?", kind, node)
 
 
 async def _reap(tx: Tx) -> list[str]:

@@ -42,6 +42,19 @@ _CUT_OFF_STALLED = f"""
 _SEES_THE_PAST = """
     SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
         AND backend_type = 'client backend' AND age(backend_xmin) >= age($1::text::xid8::xid)"""
+# The planner's samples of a column would keep people's words after their erasure.
+_SAMPLE_NO_TEXT = """DO $$ DECLARE c RECORD; BEGIN
+    FOR c IN SELECT attrelid::regclass AS owner, attname FROM pg_attribute
+        JOIN pg_class ON pg_class.oid = attrelid AND relkind = 'r'
+        WHERE relnamespace = quote_ident(current_schema())::regnamespace
+            AND atttypid IN ('text'::regtype, 'bytea'::regtype)
+            AND (relname, attname) NOT IN (('search_entries', 'scope'), ('inbox', 'state'),
+                ('outbox', 'state'))
+    LOOP
+        EXECUTE format('ALTER TABLE %s ALTER %I SET STATISTICS 0', c.owner, c.attname);
+    END LOOP;
+END $$;"""
+_FORGET_RECEIPTS = "DELETE FROM receipts WHERE written_at < now() - interval '30 days'"
 
 
 @dataclass(slots=True)
@@ -125,8 +138,8 @@ class PostgresDatabase(Database):
                 """SELECT quote_ident(tablename) FROM pg_tables
                 WHERE schemaname = current_schema() AND tablename != 'nodes'"""
             ):
-                # Only a rewrite is sure. ANALYZE replaces the planner's samples of the rows.
-                await connection.run(f"VACUUM (FULL, ANALYZE) {table}", MAINTENANCE_SECONDS)
+                # A plain VACUUM frees a row's space, but leaves its bytes.
+                await connection.run(f"VACUUM FULL {table}", MAINTENANCE_SECONDS)
 
     async def close(self) -> None:
         self._closing = True
@@ -143,8 +156,8 @@ class PostgresDatabase(Database):
                 await connection.run(f"{self._begin}; {migrations.LEDGER}", MAINTENANCE_SECONDS)
                 applied = await PostgresTx(connection).column("SELECT name FROM migrations")
                 scripts = "".join(migrations.pending(self.dialect, applied).values())
-                tidy = "DELETE FROM receipts WHERE written_at < now() - interval '30 days'"
-                await connection.run(f"{scripts}{tidy}; COMMIT", MAINTENANCE_SECONDS)
+                scripts = scripts and scripts + _SAMPLE_NO_TEXT
+                await connection.run(f"{scripts}{_FORGET_RECEIPTS}; COMMIT", MAINTENANCE_SECONDS)
             except (asyncpg.InsufficientPrivilegeError, asyncpg.DuplicateTableError) as error:
                 raise ConfigError(
                     f"store.url: cannot set up the tables: {error}. "

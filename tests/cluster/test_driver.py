@@ -210,19 +210,23 @@ async def test_a_scrub_waits_for_old_readers_and_clears_the_tables_files(
     connect, postgres_url, monkeypatch
 ):
     db, word = await connect(), secrets.token_hex(8)
-    await db.write(say, word)
+    for _ in range(2):
+        await db.write(say, word)
+        await db.write(values.save, secrets.token_hex(4), word)
+    await postgres.run(postgres_url, "ANALYZE messages, saved_values")
 
     async def files_with_the_word():
         await postgres.run(postgres_url, "CHECKPOINT")
         return await postgres.run(
             postgres_url,
-            f"""SELECT relname FROM pg_class WHERE oid >= 16384
+            f"""SELECT relname FROM pg_class WHERE (oid >= 16384 OR relname = 'pg_statistic')
             AND position('{word}' IN pg_read_binary_file(pg_relation_filepath(oid))) > 0""",
         )
 
     async def erase(tx):
         await tx.execute("INSERT INTO erasure_permits SELECT id FROM sessions")
         await tx.execute("DELETE FROM chats")
+        await tx.execute("DELETE FROM saved_values")
 
     async def erase_under_a_reader(tx):
         await values.load(tx, "count")

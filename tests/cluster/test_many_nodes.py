@@ -60,6 +60,21 @@ async def test_one_node_polls_and_another_takes_over_after_a_kill(cluster):
     assert not await stands_by() and not gateway.telegram.conflicts
 
 
+async def test_a_node_that_is_draining_has_already_handed_over(cluster):
+    gateway, rest = cluster.gateway, asyncio.Event()
+    gateway.model.answer = lambda seen: Answer("Done", hold=rest if "Slow" in seen.text else None)
+    first = await cluster.add(HURRIED | {"gateway.conversation.pipeline.DRAIN_TURNS_SECONDS": 100})
+    await gateway.telegram.say(MEMBER, "Slow")
+    await until(lambda: gateway.model.requests)
+    await cluster.add()
+    first.signal(signal.SIGTERM)
+    await until(lambda: "draining" in first.gateway.log())
+    assert await gateway.ask("Quick", OTHER) == "Done" and first.is_alive()
+    rest.set()
+    await gateway.settled()
+    assert gateway.telegram.texts(MEMBER) == ["Done"]
+
+
 def test_the_default_timings_stop_a_node_first_and_take_over_within_ten_seconds():
     assert 2 * node_module.BEAT_SECONDS < node_module.LEASE_SECONDS < node_module.DEAD_SECONDS
     assert node_module.DEAD_SECONDS + 2 * node_module.BEAT_SECONDS < 10

@@ -63,6 +63,7 @@ async def test_a_node_that_is_cut_off_stops_before_another_starts_and_later_stan
         assert await db.write(claims.take, first.id, "turn", 1)
         for task in polls:
             task.cancel()
+        await asyncio.wait(polls)
 
 
 async def test_a_wrong_clock_and_a_long_write_get_nobody_taken_for_dead(join, monkeypatch):

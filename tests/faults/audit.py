@@ -24,6 +24,7 @@ class Audit:
         self._log = []  # a hash of each row, in the order of their ids
         self.telegram_repeats = 0  # messages that repeat a part, or a preview that was left behind
         self.set_aside = 0  # turns
+        self.summaries = 0
 
     async def check_idle(self):
         assert not self._gateway.telegram.pending, "Telegram is waiting for an acknowledgement"
@@ -74,6 +75,7 @@ class Audit:
 
     async def check_files(self):
         memories, summaries = await self._gateway.read(_memories_and_summaries)
+        self.summaries = len(summaries)
         for chat_id, channel, address, content in memories:
             folder = self._gateway.state_dir / "memory" / channel / address
             assert _body(folder / "MEMORY.md") == (content or ""), f"{folder}: MEMORY.md differs"

@@ -73,6 +73,7 @@ class Campaign:
             "boundaries without a kill": [one for one in seen if not self.killed_at[one]],
             "faults": dict(self.faults),
             "Telegram repeats": self.audit.telegram_repeats,
+            "consolidations": self.audit.summaries,
             "turns set aside": self.audit.set_aside,
         }
 
@@ -152,7 +153,7 @@ def _plan(kills, chance):
 
 def _configure(gateway, webhooks):
     gateway.model.keep_requests = False
-    gateway.add_slack(allow=["*"])
+    gateway.add_slack(allow=["*"], admins=[])
     gateway.configure(
         telegram={"allow": ["*"]},
         chat={"history_tokens": 12_000},
@@ -161,7 +162,7 @@ def _configure(gateway, webhooks):
     )
     if webhooks:
         address = f"127.0.0.1:{unused_port()}"
-        gateway.add_slack(allow=["*"], events=True, app_token=None)
+        gateway.add_slack(allow=["*"], admins=[], events=True, app_token=None)
         gateway.configure(
             http={"webhooks": address}, telegram={"webhook_url": f"http://{address}/telegram"}
         )

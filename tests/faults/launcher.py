@@ -20,6 +20,7 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         *("gateway.cli.serve", "gateway.daemon", "gateway.store.postgresql"),
+        *("channels.slack.receiving", "channels.telegram.receiving", "channels.terminal.channel"),
         *("channels.slack.channel", "channels.telegram.channel", "tests.support.gateway", "pytest"),
     ]
 )

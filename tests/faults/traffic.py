@@ -71,7 +71,7 @@ class Traffic:
             if not isinstance(fault, asyncio.Event):
                 return fault
             await fault.wait()
-        if seen.last_text.startswith("Transcript:"):
+        if not seen.tools:
             return _consolidated(seen.last_text)
         asked = _unanswered(seen.messages)
         styles = {style: number for number, style in asked}

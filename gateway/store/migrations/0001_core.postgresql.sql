@@ -13,10 +13,6 @@ CREATE TRIGGER messages_refuse_change BEFORE UPDATE OR DELETE ON messages
 CREATE TRIGGER messages_refuse_truncate BEFORE TRUNCATE ON messages
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 
--- The planner's samples would keep words after their erasure.
-ALTER TABLE messages ALTER content SET STATISTICS 0, ALTER sender SET STATISTICS 0,
-    ALTER detail SET STATISTICS 0;
-
 -- Each process's last commit, for when its answer is lost. pg_xact_status would not do: after a
 -- crash or a failover, a transaction's id can be given out again. Backups leave this table out.
 CREATE TABLE receipts (
