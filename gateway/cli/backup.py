@@ -15,7 +15,7 @@ from gateway.settings.root import Config, Settings
 from gateway.store.opening import StateInUse, state_lock
 from gateway.transfer import backups, restoring
 from gateway.transfer.archive import Archive, Manifest
-from gateway.transfer.places import Place, locate
+from gateway.transfer.places import Place, destination, locate
 
 app = typer.Typer()
 
@@ -33,7 +33,7 @@ def backup(
 ) -> None:
     """Copy the whole store, while chatkeep runs or not, and verify the copy."""
     config = common.load_config()
-    place = _place(to, config.current)
+    place = _place(destination, to, config.current)
     if keep is None:
         keep = 0 if to else config.current.backup.keep
 
@@ -56,7 +56,7 @@ def restore(
     """Replace the whole store with a backup: the one named, or the newest in a folder."""
     config = common.load_config()
     settings = config.current
-    place = _place(source, settings)
+    place = _place(locate, source, settings)
     common.become_owner(settings)
     names = [""] if place.is_file() else backups.listed(place)
     if not names:
@@ -67,6 +67,7 @@ def restore(
         output.print_text(
             f"{place.label(names[-1])} is sound: {contents(archive.manifest)}, made {made}."
         )
+        output.print_text(_consequences(archive))
         if check:
             return
         with stopped(settings):
@@ -90,17 +91,27 @@ async def _restore(config: Config, archive: Archive) -> None:
         await services.memory.rewrite_files()
     output.print_text("Restored.")
     if aside:
-        output.print_text(
-            f"The files that were replaced are in {aside}. Erasure does not reach them, "
-            "so delete that folder once you no longer need it."
-        )
+        output.print_text(f"What it replaced is kept as {aside}* until the next erasure.")
 
 
-def _place(location: str | None, settings: Settings) -> Place:
+def _place(find: Callable[..., Place], location: str | None, settings: Settings) -> Place:
     """The configured place belongs to the daemon's user, and any other to whoever named it."""
     if location:
-        return locate(location, settings, common.as_invoker)
-    return locate(backups.configured_location(settings), settings)
+        return find(location, settings, common.as_invoker)
+    if not settings.backup.to:
+        raise BadInput("Name a place, such as /var/backups/chatkeep, or set `to` under [backup].")
+    return find(settings.backup.to, settings)
+
+
+def _consequences(archive: Archive) -> str:
+    text = "Restoring it drops what is newer, and brings back what was erased since."
+    messages, replies = archive.waiting("inbox"), archive.waiting("outbox")
+    if messages or replies:
+        text += (
+            f" {counted(messages, 'message')} and {counted(replies, 'reply', 'replies')} were "
+            "waiting then, and may now be answered or sent a second time."
+        )
+    return text
 
 
 def contents(manifest: Manifest) -> str:

@@ -58,6 +58,11 @@ async def run(
 def _report(outcome: Outcome, reading: Reading, *, dry_run: bool) -> None:
     verb, messages = "would add" if dry_run else "added", counted(outcome.messages, "message")
     output.print_text(f"{outcome.key} ({outcome.format}): {verb} {outcome.added:,} of {messages}.")
+    if outcome.revived:
+        reading.warn(
+            f"{outcome.key}: that includes {counted(outcome.revived, 'message')} from before an "
+            "erasure here. Erase again what must stay gone."
+        )
     if outcome.still_shown:
         reading.warn(
             f"{outcome.key}: the source hides {counted(outcome.still_shown, 'message')} that this "

@@ -15,7 +15,7 @@ from gateway.domain.text import counted
 from gateway.settings.fields import find_timezone
 from gateway.settings.root import Config
 from gateway.store import sessions, transfer
-from gateway.transfer.places import Place, locate
+from gateway.transfer.places import Place, destination, locate
 from gateway.transfer.records import Reading
 
 app = typer.Typer()
@@ -40,7 +40,7 @@ def export(
         raise BadInput("Name one session, or pass --all.")
     config, wanted = common.load_config(), SessionKey.parse(key) if key else None
     if to:
-        place = locate(to, config.current, common.as_invoker)
+        place = destination(to, config.current, common.as_invoker)
         asyncio.run(_write(config, wanted, place, layout))
     elif wanted and layout is Layout.CHATKEEP:
         asyncio.run(_print(config, wanted))

@@ -6,7 +6,6 @@ import typer
 
 from gateway.cli import common, output
 from gateway.cli.backup import contents, counting_rows, stopped
-from gateway.store.sqlite import FILE_NAME
 from gateway.transfer import restoring
 
 group = typer.Typer(help="Move the store to another database.")
@@ -20,8 +19,8 @@ def migrate() -> None:
     settings = common.load_config().current
     common.become_owner(settings)
     with stopped(settings), counting_rows("Copying") as on_rows:
-        manifest = asyncio.run(restoring.migrate(settings, on_rows))
+        manifest, old = asyncio.run(restoring.migrate(settings, on_rows))
     output.print_text(
-        f"Copied and verified {contents(manifest)}. {settings.state_dir / FILE_NAME} is no longer "
-        "used, and erasure does not reach it: delete it once chatkeep runs well."
+        f"Copied and verified {contents(manifest)}. The SQLite store is kept as {old} until the "
+        "next erasure."
     )

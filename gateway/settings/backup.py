@@ -1,8 +1,8 @@
 """`[backup]` and `[s3]`: where copies go."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, NonNegativeInt
+from pydantic import AfterValidator, NonNegativeInt, model_validator
 
 from gateway.domain.cron import check_schedule
 from gateway.settings.fields import Section, Url
@@ -16,9 +16,15 @@ def _location(value: str) -> str:
 
 
 class BackupSettings(Section):
-    to: Annotated[str, AfterValidator(_location)] = ""  # left out: backups/ in state_dir
+    to: Annotated[str, AfterValidator(_location)] = ""
     schedule: Annotated[str, AfterValidator(lambda text: text and check_schedule(text))] = ""
     keep: NonNegativeInt = 7  # 0: all of them
+
+    @model_validator(mode="after")
+    def _schedule_has_a_place(self) -> Self:
+        if self.schedule and not self.to:
+            raise ValueError('a schedule needs `to`, such as "/var/backups/chatkeep"')
+        return self
 
 
 class S3Settings(Section):

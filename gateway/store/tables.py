@@ -15,7 +15,10 @@ PAGE = 500
 PAGE_WITH_FILES = 4
 
 # These describe one database or its running processes. The full-text index is built again.
-_LOCAL = {"migrations", "nodes", "claims", "receipts", "erasure_permits", "search_cursor"}
+_LOCAL = {
+    *("migrations", "nodes", "claims", "receipts", "erasure_permits", "search_cursor"),
+    *("sign_ins", "troubles"),
+}
 _HOLD_FILES = {"media", "outbox"}
 _TABLES = {
     "sqlite": """SELECT name FROM pragma_table_list
@@ -92,6 +95,11 @@ async def has_live_node(tx: Tx) -> bool:
     """For PostgreSQL, by its own clock."""
     sql = "SELECT 1 FROM nodes WHERE seen_at > date_part('epoch', clock_timestamp()) - ? LIMIT 1"
     return bool(await tx.value(sql, DEAD_SECONDS))
+
+
+async def doubt_waiting_replies(tx: Tx) -> None:
+    """They may have gone out since the backup. A channel that can look will do so first."""
+    await tx.execute("UPDATE outbox SET unsure = 1 WHERE state = 'waiting'")
 
 
 async def clear(tx: Tx, tables: Sequence[Table]) -> None:

@@ -60,6 +60,12 @@ async def family(tx: Tx, key: SessionKey | None) -> list[int]:
     return [session.id, *await sessions.descendants(tx, session.id)]
 
 
+async def erasures(tx: Tx) -> dict[str, float]:
+    """When each chat, session or person was last erased from, by `tombstones.subject`."""
+    rows = await tx.rows("SELECT subject, erased_at FROM tombstones WHERE subject LIKE 'erased %'")
+    return {row[0]: row[1] for row in rows}
+
+
 async def media_of(tx: Tx, session_id: int) -> list[str]:
     sql = "SELECT DISTINCT digest FROM media_uses WHERE session_id = ?"
     return await tx.column(sql, session_id)

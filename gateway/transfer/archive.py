@@ -113,6 +113,12 @@ class Archive:
     def is_current(self) -> bool:
         return not migrations.pending("sqlite", self.manifest.migrations)
 
+    def waiting(self, name: str) -> int:
+        """How many rows of a queue were still to be handled."""
+        columns = next(table.columns for table in self.manifest.tables if table.name == name)
+        state = columns.index("state")
+        return sum(row[state] == "waiting" for batch in self.batches(name) for row in batch)
+
     def batches(self, name: str, on_rows: OnRows = int) -> Iterator[Sequence[Row]]:
         with self._zip.open(f"{name}.jsonl") as member:
             while lines := list(islice(member, tables.page_size(name))):

@@ -13,22 +13,18 @@ from gateway.domain.errors import BadInput, ChatkeepError
 from gateway.domain.keys import SessionKey
 from gateway.memory.service import Memory
 from gateway.runtime import Runtime
-from gateway.settings.root import Settings
 from gateway.settings.secrets import scrub
 from gateway.store import sessions, transfer
 from gateway.store.database import Database
 from gateway.transfer.archive import Archive, Manifest, OnRows, dump
-from gateway.transfer.places import Place, locate
+from gateway.transfer.places import Place, destination
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
 TROUBLE = "backup"
 _NAME = re.compile(r"chatkeep-\d{8}T\d{6}\.\d{6}Z\.zip")
-
-
-def configured_location(settings: Settings) -> str:
-    return settings.backup.to or str(settings.state_dir / "backups")
+_PARTIAL = re.compile(rf"\.({_NAME.pattern})\.\w+\.part")
 
 
 def listed(place: Place) -> list[str]:
@@ -66,7 +62,7 @@ async def scheduled_backup(runtime: Runtime, memory: Memory) -> None:
     settings = runtime.settings
     try:
         await read_hand_edits(runtime.db, memory)  # Memory reports its own troubles.
-        place = await asyncio.to_thread(locate, configured_location(settings), settings)
+        place = await asyncio.to_thread(destination, settings.backup.to, settings)
         name, manifest = await create(runtime.db, place, settings.backup.keep)
     except ChatkeepError as error:
         log.error("backup failed", error=str(error))
@@ -83,9 +79,14 @@ def _verify_and_prune(place: Place, name: str, keep: int) -> None:
     except BadInput:
         place.delete(name)
         raise
+    if not keep:
+        return
     older = [other for other in listed(place) if other != name]
-    for other in older[::-1][keep - 1 :] if keep else ():
-        place.delete(other)
+    kept = [name, *older[::-1][: keep - 1]]
+    for other in place.names(deep=False):
+        killed = (partial := _PARTIAL.fullmatch(other)) and partial[1] < min(kept)
+        if killed or (other in older and other not in kept):
+            place.delete(other)
 
 
 @asynccontextmanager

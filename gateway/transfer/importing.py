@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from gateway.domain.errors import Superseded
 from gateway.domain.keys import SessionKey
-from gateway.store import sessions
+from gateway.store import sessions, tombstones, transfer
 from gateway.store.database import Database
 from gateway.store.matching import Matcher
 from gateway.transfer.batches import Batch
@@ -33,6 +33,7 @@ class Outcome:
     messages: int = 0
     added: int = 0
     still_shown: int = 0  # here, although the source has since redacted or undone them
+    revived: int = 0  # added, although an erasure here may have removed them
 
 
 @dataclass(slots=True)
@@ -41,9 +42,11 @@ class Importer:
     send: Send
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     _placed: dict[str, tuple[str, Numbering]] = field(default_factory=dict)  # by source's name
+    _erasures: dict[str, float] = field(default_factory=dict)
 
     async def run(self, read: Callable[[], Records]) -> None:
         """If a session changes meanwhile, read again: what was stored is then passed over."""
+        self._erasures = await self.db.read(transfer.erasures)
         for _ in range(ATTEMPTS - 1):
             try:
                 return await self._pass(read())
@@ -89,7 +92,7 @@ class Importer:
             header.parent, numbering = self._placed[header.parent]
             numbering.shift([header.belongings.task] if header.belongings.task else [])
         outcome = self.outcomes.setdefault(key, Outcome(key, header.format))
-        merge = _Merge(header, self.send, outcome, matcher)
+        merge = _Merge(header, self.send, outcome, matcher, self._erasures)
         await merge.start(self.db)
         self._placed[header.name] = key, merge.numbering
         return merge
@@ -104,10 +107,18 @@ def looks_private(key: SessionKey) -> bool:
 class _Merge:
     """One source's messages going into one session."""
 
-    def __init__(self, header: Header, send: Send, outcome: Outcome, matcher: Matcher) -> None:
+    def __init__(
+        self,
+        header: Header,
+        send: Send,
+        outcome: Outcome,
+        matcher: Matcher,
+        erasures: dict[str, float],
+    ) -> None:
         self._header, self._send, self._outcome, self._matcher = header, send, outcome, matcher
+        self._erasures = erasures
         self.numbering = Numbering()
-        self._last = self._characters = 0
+        self._last = self._characters = self._revived = 0
         self._hidden: set[int] = set()
         self._leaf: int | None = None
         self._leads = True  # the source continues the session's current conversation
@@ -136,11 +147,14 @@ class _Merge:
             return
         if len(self._batch.lines) >= BATCH_MESSAGES or self._characters >= BATCH_CHARACTERS:
             await self._flush()
+        self._revived += message.at < self._erased_at(entry.person)
         number = max(self._last + 1, source)
         at = message.at or self._latest or self._header.created_at or time.time()
         self.numbering.add(source, number, root or number)
-        placed = replace(message, number=number, parent=parent or None, at=at)
-        line = to_line(replace(entry, message=placed), self._last)
+        if (number, parent or None, at) != (source, message.parent, message.at):
+            placed = replace(message, number=number, parent=parent or None, at=at)
+            entry = replace(entry, message=placed)
+        line = to_line(entry, self._last)
         self._batch.lines.append(line)
         self._batch.roots.append(root or number)
         if source <= self._header.last_consolidated:
@@ -163,7 +177,16 @@ class _Merge:
         batch.updated_at = header.updated_at or self._latest or batch.created_at
         await self._send(batch)
         self._outcome.added += len(batch.lines)
-        self._batch, self._characters = self._new_batch(), 0
+        self._outcome.revived += self._revived
+        self._batch, self._characters, self._revived = self._new_batch(), 0, 0
+
+    def _erased_at(self, person: str) -> float:
+        """The last erasure that covered this person's messages here, or 0."""
+        if not self._erasures:
+            return 0
+        keys = ("*", self._header.key.chat, str(self._header.key))
+        subjects = (tombstones.subject(key=k, person=p) for k in keys for p in ("*", person))
+        return max(self._erasures.get(subject, 0) for subject in subjects)
 
     def _new_batch(self) -> Batch:
         header = self._header

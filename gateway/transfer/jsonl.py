@@ -23,6 +23,7 @@ from gateway.transfer.records import Header, Reading, Records
 MAX_LINE_LENGTH = 32 << 20
 HEADER_EXTRAS = "_header"  # where in a session's metadata its header's unknown fields are kept
 _NOT_UTF8 = "it is not UTF-8; save the file as UTF-8"
+_EXPECTED_ROLES = ("user", "assistant", "tool", "internal-")
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 
 
@@ -119,6 +120,9 @@ def read(file: IO[bytes], name: str, reading: Reading) -> Records:
         if header is None:
             header = _header({}, name, where, reading)
             yield header
+        if not (own or entry.message.role.startswith(_EXPECTED_ROLES)):
+            role = entry.message.role[:40]
+            reading.warn(f'{name}: the role "{role}" is kept, but the model never sees it.')
         previous = entry.message.number
         yield entry
     if header is None:
@@ -141,7 +145,7 @@ def _header(line: Json, name: str, where: str, reading: Reading) -> Header:
         own = _OwnHeader.model_validate(line.get(OWN, {}))
         unknown = {k: v for k, v in (given.model_extra or {}).items() if k not in ("_type", OWN)}
         header = Header(
-            key=renamed or _key(given.key, OWN in line, name, reading),
+            key=renamed or _key(line, name, reading),
             name=called,
             format="chatkeep" if OWN in line else peers.format_of(line),
             created_at=read_time(given.created_at, reading.timezone),
@@ -157,10 +161,15 @@ def _header(line: Json, name: str, where: str, reading: Reading) -> Header:
     return header if OWN in line else peers.complete(header, line)
 
 
-def _key(given: str | None, own: bool, name: str, reading: Reading) -> SessionKey:
+def _key(header: Json, name: str, reading: Reading) -> SessionKey:
+    given, stem = header.get("key"), PurePosixPath(name).stem
+    if OWN in header and given:
+        return SessionKey.parse(given)
+    if (given or stem).isalpha() and peers.format_of(header) == "nanobot":  # such as "heartbeat"
+        return SessionKey.parse(f"nanobot:{given or stem}")
     if given:
-        return SessionKey.parse(given) if own else peers.parse_key(given)
-    for guess in peers.keys_in(PurePosixPath(name).stem):
+        return peers.parse_key(given)
+    for guess in peers.keys_in(stem):
         with suppress(BadInput):
             key = peers.parse_key(guess)
             reading.warn(f"{name}: it names no key, so {key} was taken from the file's name.")

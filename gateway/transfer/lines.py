@@ -1,8 +1,10 @@
 """A message as a line of JSON, and back. Whatever does not fit a field is kept as an extra one."""
 
 import json
+import re
 from dataclasses import asdict, replace
 from datetime import UTC, datetime, tzinfo
+from email.utils import parsedate_to_datetime
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
@@ -15,6 +17,9 @@ from gateway.transfer.records import Entry
 OWN = "_chatkeep"  # holds chatkeep's own fields, so that they never collide with anyone else's
 Number = Annotated[int, Field(ge=0, lt=2**53)]
 _LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+_EPOCH = re.compile(r"\d{9,}(\.\d*)?").fullmatch  # Fewer digits may be a date: 20260105.
+_UNITS = (1, 10**3, 10**6, 10**9)  # to a second; a count is in the first that keeps it below
+_MOST_SECONDS = 1e11
 
 
 class _Own(BaseModel):
@@ -36,21 +41,28 @@ def write_time(at: float) -> str:
 
 
 def read_time(value: object, timezone: tzinfo) -> float:
-    """ISO 8601, or seconds or milliseconds since the epoch. 0 for none."""
+    """ISO 8601, a mail header's date, or a count since the epoch. 0 for none."""
     if value is None or value == "":
         return 0.0
     try:
-        if isinstance(value, int | float):
-            at = float(value / 1000 if value > 1e11 else value)
-        else:
-            moment = datetime.fromisoformat(str(value).strip().upper().removesuffix(" UTC"))
-            in_utc = str(value).upper().endswith(" UTC")
-            at = moment.replace(tzinfo=moment.tzinfo or (UTC if in_utc else timezone)).timestamp()
+        at = _seconds(value, timezone)
     except (ValueError, OverflowError):
         at = -1
     if not 0 <= at < _LATEST:
         raise ValueError(f"{str(value)[:40]!r} is not a time such as 2026-01-05T10:00:00+00:00")
     return at
+
+
+def _seconds(value: object, timezone: tzinfo) -> float:
+    text = str(value).strip().upper()
+    if type(value) in (int, float) or _EPOCH(text):
+        count = float(text)
+        return next((count / unit for unit in _UNITS if count / unit < _MOST_SECONDS), -1)
+    try:
+        moment = datetime.fromisoformat(text.replace(" UTC", "+00:00"))
+    except ValueError:
+        moment = parsedate_to_datetime(text)
+    return (moment if moment.tzinfo else moment.replace(tzinfo=timezone)).timestamp()
 
 
 def encode(line: Json) -> bytes:

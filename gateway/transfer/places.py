@@ -41,6 +41,19 @@ def locate(location: str, settings: Settings, rights: Rights = nullcontext) -> P
     return Folder(Path(os.path.expanduser(location)), rights)
 
 
+def destination(location: str, settings: Settings, rights: Rights = nullcontext) -> Place:
+    """A place for copies. Erasure cannot reach into them, and must leave nothing in state_dir."""
+    place = locate(location, settings, rights)
+    with rights():
+        path, state_dir = os.path.realpath(place.label()), os.path.realpath(settings.state_dir)
+    if isinstance(place, Folder) and Path(path).is_relative_to(state_dir):
+        raise BadInput(
+            f"{location} is inside state_dir, where no erased text may be left. "
+            "Choose a place outside it."
+        )
+    return place
+
+
 class Folder:
     def __init__(self, root: Path, rights: Rights = nullcontext) -> None:
         self._root, self._rights = root, rights
@@ -83,7 +96,7 @@ class Folder:
         with self._errors("write", name):
             with self._rights():
                 path.parent.mkdir(0o700, parents=True, exist_ok=True)
-                descriptor, partial = tempfile.mkstemp(".part", ".", path.parent)
+                descriptor, partial = tempfile.mkstemp(".part", f".{path.name[:64]}.", path.parent)
             try:
                 with open(descriptor, "wb") as file:
                     yield file

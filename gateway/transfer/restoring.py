@@ -2,9 +2,9 @@
 
 import shutil
 import tempfile
-import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from gateway.domain.errors import BadInput, ChatkeepError
@@ -16,46 +16,58 @@ from gateway.store.sqlite import FILE_NAME, SqliteDatabase
 from gateway.transfer.archive import Archive, Manifest, OnRows, dump, load
 from gateway.transfer.places import sync_folder
 
+# Every copy that is left in state_dir has a name that begins so, and erasure deletes all such.
+_COPY = f"{FILE_NAME}.before-"
 _FOLDERS = ("memory", "agents")
-# The write-ahead log goes last: a database that is left without it has lost rows.
-_DATABASE = (FILE_NAME, f"{FILE_NAME}-shm", f"{FILE_NAME}-wal")
 
 
 async def restore(settings: Settings, archive: Archive, on_rows: OnRows) -> Path | None:
-    """Return the folder that holds what was replaced. The memory files are then to be written."""
-    with _scratch(settings) as scratch:
+    """Return where the replaced SQLite database is. The memory files are then to be written."""
+    state_dir, aside = settings.state_dir, None
+    with _scratch(state_dir) as scratch:
         async with _upgraded(archive, scratch) as current:
             if settings.store.url:
                 async with open_database(settings) as db:
-                    await db.write(_load_when_stopped, current, on_rows)
-                return _set_aside(settings.state_dir, _FOLDERS)
-            # The present database is not even opened, since it may be the reason for the restore.
-            async with _sqlite(scratch / FILE_NAME) as db:
-                await db.write(load, current, on_rows)
-        aside = _set_aside(settings.state_dir, _FOLDERS + _DATABASE)
-        (scratch / FILE_NAME).rename(settings.state_dir / FILE_NAME)
-        sync_folder(settings.state_dir)
-        return aside
+                    await db.write(_restore, current, on_rows)
+            else:  # The present database is not opened, since it may be why a restore is needed.
+                async with _sqlite(scratch) as db:
+                    await db.write(_restore, current, on_rows)
+                aside = _keep_memory_files(state_dir)
+        # These go first: beside the restored store, they would pass for edits made by hand.
+        for name in _FOLDERS:
+            with suppress(FileNotFoundError):
+                shutil.rmtree(state_dir / name)
+        if aside:
+            _set_aside(state_dir / FILE_NAME, aside)
+            scratch.rename(state_dir / FILE_NAME)
+        sync_folder(state_dir)
+    return aside if aside and aside.exists() else None
 
 
-async def migrate(settings: Settings, on_rows: OnRows) -> Manifest:
-    """Copy the state's SQLite database, which stays as it is, into the configured PostgreSQL."""
-    source = settings.state_dir / FILE_NAME
+async def migrate(settings: Settings, on_rows: OnRows) -> tuple[Manifest, Path]:
+    """Copy the state's SQLite database into the configured PostgreSQL. Return its new name too."""
+    source, aside = settings.state_dir / FILE_NAME, settings.state_dir / f"{_COPY}postgresql"
     if not settings.store.url:
         raise BadInput("Set url under [store] to the PostgreSQL database first.")
     if not source.exists():
-        raise BadInput(f"There is no {source} to move.")
+        raise BadInput(f"There is no SQLite store at {source} to move.")
     async with open_database(settings) as db:
         if not await db.read(tables.is_unused):
             raise BadInput("The PostgreSQL database already holds chats. Use an empty one.")
-        with _scratch(settings) as scratch:
-            async with _dumped(source, scratch, on_rows) as archive:
+        with _scratch(settings.state_dir):
+            async with _dumped(source, on_rows) as archive:
                 await db.write(_load_when_stopped, archive, on_rows)
-    return archive.manifest
+            _set_aside(source, aside)
+    return archive.manifest, aside
+
+
+async def _restore(tx: Tx, archive: Archive, on_rows: OnRows) -> None:
+    await _load_when_stopped(tx, archive, on_rows)
+    await tables.doubt_waiting_replies(tx)
 
 
 async def _load_when_stopped(tx: Tx, archive: Archive, on_rows: OnRows) -> None:
-    if await tables.has_live_node(tx):
+    if tx.dialect == "postgresql" and await tables.has_live_node(tx):
         raise BadInput("A daemon is using this database. Stop chatkeep on every node first.")
     await load(tx, archive, on_rows)
 
@@ -66,15 +78,15 @@ async def _upgraded(archive: Archive, scratch: Path) -> AsyncIterator[Archive]:
     if archive.is_current:
         yield archive
         return
-    old, path = archive.manifest, scratch / "older.db"
+    old, path = archive.manifest, Path(f"{scratch}-older")
     tables.build_older(path, old.migrations, old.tables, archive.batches, old.counters)
-    async with _dumped(path, scratch, int) as current:
+    async with _dumped(path, int) as current:
         yield current
 
 
 @asynccontextmanager
-async def _dumped(path: Path, scratch: Path, on_rows: OnRows) -> AsyncIterator[Archive]:
-    with tempfile.TemporaryFile(dir=scratch) as file:
+async def _dumped(path: Path, on_rows: OnRows) -> AsyncIterator[Archive]:
+    with tempfile.TemporaryFile(dir=path.parent) as file:
         async with _sqlite(path) as db:
             await db.read(dump, file, on_rows)
         yield Archive(file, f"The copy of {path}")
@@ -90,23 +102,35 @@ async def _sqlite(path: Path) -> AsyncIterator[Database]:
 
 
 @contextmanager
-def _scratch(settings: Settings) -> Iterator[Path]:
-    folder = settings.state_dir / "copying"
-    shutil.rmtree(folder, ignore_errors=True)  # left by a run that was killed
+def _scratch(state_dir: Path) -> Iterator[Path]:
+    """A free name. Every file whose name begins with it is deleted afterwards."""
+    scratch = state_dir / f"{_COPY}scratch"
+
+    def clear() -> None:
+        for path in state_dir.glob(f"{scratch.name}*"):
+            path.unlink()
+
     try:
-        folder.mkdir(0o700)
-        yield folder
+        clear()  # what a killed run has left
+        yield scratch
     except OSError as error:
-        raise ChatkeepError(f"Cannot write in {settings.state_dir}: {error.strerror}.") from error
+        where = error.filename or state_dir
+        raise ChatkeepError(f"Cannot use {where}: {error.strerror}.") from error
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        clear()
 
 
-def _set_aside(state_dir: Path, names: tuple[str, ...]) -> Path | None:
-    present = [state_dir / name for name in names if (state_dir / name).exists()]
-    if not present:
-        return None
-    aside = Path(tempfile.mkdtemp(prefix=time.strftime("before-restore-%Y%m%d-"), dir=state_dir))
-    for path in present:
-        path.rename(aside / path.name)
+def _keep_memory_files(state_dir: Path) -> Path:
+    """They may hold edits made by hand. Return the name for the database that they belong to."""
+    aside = state_dir / f"{_COPY}restore-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z"
+    if (state_dir / "memory").exists():
+        shutil.make_archive(f"{aside}-memory", "tar", state_dir, "memory")
+        Path(f"{aside}-memory.tar").chmod(0o600)
     return aside
+
+
+def _set_aside(database: Path, aside: Path) -> None:
+    # The write-ahead log goes last: a database that is left without it has lost rows.
+    for suffix in ("", "-shm", "-wal"):
+        with suppress(FileNotFoundError):
+            Path(f"{database}{suffix}").rename(f"{aside}{suffix}")

@@ -50,6 +50,8 @@ class Source:
         others = self._files.pop("other", [])
         if not self._files:
             raise NotFound(f"{place.label()} holds no sessions in a format that chatkeep knows.")
+        if names != [""] and not (self._files["lines"] or self._files["strands"]):
+            reading.warn(f"{place.label()} holds no sessions. For nanobot, import ~/.nanobot.")
         if others:
             shown = ", ".join(others[:NAMES_SHOWN]) + ", …" * (len(others) > NAMES_SHOWN)
             reading.warn(f"Left out {counted(len(others), 'file')} of other kinds: {shown}")

@@ -1,20 +1,22 @@
 import asyncio
 import shutil
+import tarfile
 import zipfile
 from dataclasses import replace
 from unittest import mock
 
 import pytest
 
-from gateway.store import migrations, search, tables
+from gateway.store import migrations, outbox, search, tables
 from gateway.store.opening import state_lock
-from gateway.transfer import backups, places
+from gateway.transfer import backups, places, restoring
 from tests.transfer.installation import KEY
 
 
 def backup(installation):
+    installation.configure(backup={"to": installation.folder / "backups"})
     installation.run("backup")
-    return max((installation.state_dir / "backups").iterdir())
+    return max((installation.folder / "backups").iterdir())
 
 
 def test_a_restore_gives_an_identical_export_and_a_working_search(here, there):
@@ -26,19 +28,29 @@ def test_a_restore_gives_an_identical_export_and_a_working_search(here, there):
     assert there.found("swordfish blunder embarrassment") == []
 
 
-def test_hand_edits_are_in_the_backup_and_later_ones_are_kept_aside(here):
+def test_hand_edits_are_in_the_backup_and_later_ones_are_not(here):
     here.populate().memory_file.write_text("- Edited before.\n")
     (here.state_dir / "memory/MEMORY.md").write_text("- Shared by all.\n")
     backup(here)
     here.memory_file.write_text("- Edited after.\n")
     here.say("after the backup")
-    result = here.run("restore", "--yes")
+    here.run("restore", "--yes")
     assert here.memory_file.read_text().endswith("-->\n- Edited before.\n")
     assert "Shared by all" in (here.state_dir / "memory/MEMORY.md").read_text()
     assert "after the backup" not in here.texts()
-    (aside,) = here.state_dir.glob("before-restore-*")
-    assert str(aside) in result.out
-    assert (aside / "memory/telegram/11/MEMORY.md").read_text() == "- Edited after.\n"
+
+
+@pytest.mark.sqlite_only
+def test_what_a_restore_replaced_is_kept(here):
+    backup(here.populate())
+    here.say("after the backup")
+    here.memory_file.write_text("- Edited after.\n")
+    result = here.run("restore", "--yes")
+    database, memory = sorted(here.state_dir.glob("chatkeep.db.before-*"))
+    assert str(database) in result.out
+    assert b"after the backup" in database.read_bytes()
+    with tarfile.open(memory) as files:
+        assert files.extractfile("memory/telegram/11/MEMORY.md").read() == b"- Edited after.\n"
 
 
 def test_the_ids_of_erased_rows_are_not_given_out_again(here, there):
@@ -95,7 +107,7 @@ def test_a_bad_backup_is_refused_before_anything_is_replaced(here, damage, cause
     here.say("since then")
     assert cause in here.refusal("restore", "--yes")
     assert here.texts()[-1] == "since then"
-    assert not list(here.state_dir.glob("before-restore-*"))
+    assert not list(here.state_dir.glob("*before-*"))
 
 
 def test_a_restore_needs_the_daemon_stopped_and_a_check_does_not(here):
@@ -109,6 +121,7 @@ def test_a_number_of_backups_is_kept_and_other_files_are_left(here, tmp_path):
     here.configure(backup={"to": tmp_path / "kept", "keep": 2})
     (tmp_path / "kept").mkdir()
     (other := tmp_path / "kept/chatkeep-mine.zip").touch()
+    (tmp_path / "kept/.chatkeep-20200101T000000.000000Z.zip.killed.part").touch()
     outputs = [here.run("backup").out for _ in range(3)]
     first, second, third = sorted((tmp_path / "kept").iterdir())
     assert (first.name in outputs[1], second.name in outputs[2], third) == (True, True, other)
@@ -170,12 +183,62 @@ def test_a_scheduled_backup_tells_the_admins_of_failure_and_recovery(here, tmp_p
     assert len(list((tmp_path / "disk/backups").iterdir())) == 1
 
 
-@pytest.mark.parametrize("table", [{"schedule": "nightly"}, {"to": "backups"}, {"keep": -1}])
-def test_a_mistake_in_the_table_names_its_key(here, table):
+@pytest.mark.parametrize(
+    ("table", "key"),
+    [
+        ({"schedule": "nightly"}, "backup.schedule"),
+        ({"to": "backups"}, "backup.to"),
+        ({"keep": -1}, "backup.keep"),
+        ({"schedule": "0 3 * * *"}, "needs `to`"),
+    ],
+)
+def test_a_mistake_in_the_table_names_its_key(here, table, key):
     here.configure(backup=table)
-    assert f"backup.{next(iter(table))}" in here.refusal("backup")
+    assert key in here.refusal("backup")
 
 
-def test_an_unreadable_memory_file_is_reported_and_stops_no_backup(here):
+def test_an_unreadable_memory_file_is_reported_and_stops_no_backup(here, tmp_path):
     here.populate().memory_file.write_text("- far too long\n" * 100_000)
-    assert f"may be left out. {here.memory_file}" in here.run("backup").err
+    assert f"may be left out. {here.memory_file}" in here.run("backup", tmp_path).err
+
+
+def files_holding(installation, text):
+    files = (path for path in installation.state_dir.rglob("*") if path.is_file())
+    return [path.name for path in files if text.encode() in path.read_bytes()]
+
+
+def test_erasure_reaches_what_a_restore_replaced(here):
+    backup(here.populate())
+    here.run("restore", "--yes")
+    here.run("sessions", "erase", KEY, "--yes")
+    assert files_holding(here, "quails") == files_holding(here, "hatchery") == []
+
+
+@pytest.mark.sqlite_only
+def test_erasure_reaches_what_a_killed_restore_left(here, monkeypatch):
+    backup(here.populate())
+    with monkeypatch.context() as killed:
+        killed.setattr(restoring, "_set_aside", mock.Mock(side_effect=SystemExit(9)))
+        killed.setattr(restoring.Path, "unlink", mock.Mock())
+        here.refusal("restore", "--yes")
+    assert len(files_holding(here, "quails")) > 1
+    here.run("sessions", "erase", KEY, "--yes")
+    assert files_holding(here, "quails") == []
+
+
+def test_no_copy_is_written_where_erasure_promises_to_leave_nothing(here):
+    here.say("hello")
+    assert "set `to` under [backup]" in here.refusal("backup")
+    inside = here.state_dir / "memory/../copies"
+    assert "inside state_dir" in here.refusal("backup", inside)
+    assert "inside state_dir" in here.refusal("sessions", "export", KEY, "--to", inside)
+
+
+def test_a_restore_says_what_will_be_sent_again(here):
+    here.write(outbox.add, here.populate().session(), "An old reply")
+    backup(here)
+    said = here.run("restore", "--check").out
+    assert "1 reply" in said
+    assert "erased since" in said
+    here.run("restore", "--yes")
+    assert here.write(outbox.head, here.session().chat_id).unsure

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import tracemalloc
+from datetime import UTC
 from functools import partial
 
 import pytest
@@ -12,6 +13,7 @@ from gateway.settings.root import Settings
 from gateway.store import log, sessions, transfer
 from gateway.transfer import batches, importing, jsonl
 from gateway.transfer.exporting import export_for_chat
+from gateway.transfer.lines import read_time
 from gateway.transfer.records import Reading
 from tests.transfer.installation import KEY, said, write_lines
 
@@ -149,16 +151,6 @@ async def test_memory_does_not_grow_with_the_file(db, file, monkeypatch):
         tracemalloc.stop()
 
 
-async def test_it_goes_through_a_running_daemon_and_the_model_sees_it(gateway, file):
-    await gateway.start()
-    result = await gateway.cli(
-        "sessions", "import", file(said("I keep bees"), said("Ah", 1, "assistant"))
-    )
-    assert "added 2 of 2" in result.out, result.err
-    await gateway.ask("What do I keep?")
-    assert "I keep bees" in str(gateway.model.requests[-1])
-
-
 async def test_a_real_message_corrects_the_guess_of_a_private_chat(gateway, tmp_path):
     await gateway.start()
     header = HEADER | {"_chatkeep": {"private": False}}
@@ -263,3 +255,70 @@ def test_a_chats_export_has_no_secrets_or_reasoning_and_a_limit(here):
     assert b"pondering" not in data
     with pytest.raises(BadInput, match="too large"):
         here.using(lambda services: export_for_chat(services.runtime.db, session, len(data) - 1))
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        "2026-01-05T11:00:00+0100",
+        "2026-01-05t10:00:00z",
+        "2026-01-05 10:00:00 UTC",
+        "2026-01-05T10:00:00.000000001Z",
+        "Mon, 05 Jan 2026 10:00:00 GMT",
+        "1767607200.000000",
+        "1767607200000",
+        1767607200,
+        1767607200000000,
+        1767607200000000000,
+    ],
+)
+def test_a_time_is_read_however_it_was_written(time):
+    assert read_time(time, UTC) == 1767607200
+
+
+@pytest.mark.parametrize("time", [True, -1, "nan", float("inf"), 10**400, [1], "5 January", "2026"])
+def test_what_is_no_time_is_refused(time):
+    with pytest.raises(ValueError, match="is not a time"):
+        read_time(time, UTC)
+
+
+def test_a_role_that_the_model_never_sees_is_reported(here, file):
+    warnings = here.load(file(said("a", role="Human"), said("b", role="human"))).err
+    assert warnings.count('role "human"') == 1
+
+
+def test_bringing_back_what_was_erased_is_reported(here, file):
+    path = file(said("a", 1), said("b"), said("new", timestamp="2999-01-01"))
+    assert here.load(path).err == ""
+    here.run("sessions", "erase", KEY, "--yes")
+    assert "2 messages from before an erasure" in here.load(path, "--dry-run").err
+    assert here.load(path, "--key", "telegram:12").err == ""
+
+
+def test_bringing_back_an_erased_person_is_reported(here, tmp_path):
+    wren = said("a", 1, _chatkeep={"person": "telegram:5"})
+    other = said("b", 2, _chatkeep={"person": "telegram:6"})
+    path = write_lines(tmp_path / "telegram_-100.jsonl", wren, other)
+    here.load(path)
+    here.run("people", "erase", "telegram:5", "--yes")
+    assert "1 message from before an erasure" in here.load(path).err
+
+
+async def test_a_chat_carries_on_from_an_untidy_history(gateway, tmp_path):
+    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{"}}
+    lines = [
+        said("Welcome", role="assistant"),
+        said("Be brief", role="system"),
+        said([{"type": "text", "text": "I keep bees"}, {"type": "image_url"}], timestamp=1),
+        said(None, role="assistant", tool_calls=[call], timestamp="2999-01-01"),
+        said("an orphan", role="tool", tool_call_id="other"),
+        said(None),
+        said(7, role="assistant", timestamp=None),
+    ]
+    await gateway.start()
+    path = write_lines(tmp_path / "telegram_11.jsonl", *lines)
+    result = await gateway.cli("sessions", "import", path)
+    assert "added 7 of 7" in result.out, result.err
+    await gateway.ask("What do I keep?")
+    [request] = gateway.model.requests
+    assert "I keep bees" in str(request)

@@ -120,3 +120,17 @@ def test_a_new_strands_export_leaves_no_message_of_the_last(here, tmp_path):
     here.write(transfer.point_at, here.session().id, 1)
     here.run(*export)
     assert [path.name for path in (tmp_path / "out").rglob("message_*")] == ["message_0.json"]
+
+
+def test_nanobots_internal_sessions_stop_no_import(here, tmp_path):
+    (folder := tmp_path / "sessions").mkdir()
+    header = {"_type": "metadata", "created_at": "2026-01-05T10:00:00"}
+    write_lines(folder / "aGVhcnRiZWF0.jsonl", header | {"key": "heartbeat"}, said("tick"))
+    write_lines(folder / "heartbeat.jsonl", header, said("tock"))
+    write_lines(folder / "telegram_11.jsonl", header, said("hello"))
+    here.load(folder)
+    assert (here.texts("nanobot:heartbeat"), here.texts()) == (["tick", "tock"], ["hello"])
+
+
+def test_a_workspace_without_its_sessions_says_where_they_are(here):
+    assert "~/.nanobot" in here.load(PEERS / "nanobot/workspace").err

@@ -8,7 +8,9 @@ from tests.transfer.installation import Installation
 
 @pytest.fixture
 def postgres(tmp_path, postgres_url):
-    return Installation(tmp_path / "postgres", postgres_url)
+    made = Installation(tmp_path / "postgres", postgres_url)
+    made.configure(backup={"to": tmp_path / "backups"})
+    return made
 
 
 def test_an_installation_moves_to_postgresql_and_carries_on(there, postgres_url):
@@ -17,8 +19,9 @@ def test_an_installation_moves_to_postgresql_and_carries_on(there, postgres_url)
     assert "Set url under [store]" in there.refusal("store", "migrate")
     there.configure(store={"url": postgres_url})
     assert "4 sessions with 511 messages" in there.run("store", "migrate").out
+    assert "no SQLite store" in there.refusal("store", "migrate")
+    (there.state_dir / "chatkeep.db.before-postgresql").rename(there.state_dir / "chatkeep.db")
     assert "already holds chats" in there.refusal("store", "migrate")
-    (there.state_dir / "chatkeep.db").unlink()
     assert there.whole() == before
     assert 1 in there.found("quails")
     assert there.found("swordfish blunder embarrassment") == []
