@@ -7,6 +7,7 @@ from urllib.parse import quote
 from gateway.domain.keys import SessionKey
 from gateway.domain.sessions import Session
 
+MEMORY, AGENTS = "memory", "agents"  # folders of state_dir
 _LONGEST_NAME = 200
 
 
@@ -20,9 +21,9 @@ def file_name(text: str) -> str:
 
 
 def memory_folder(state_dir: Path, key: SessionKey) -> Path:
-    return state_dir / "memory" / file_name(key.channel) / file_name(key.chat_id)
+    return state_dir / MEMORY / file_name(key.channel) / file_name(key.chat_id)
 
 
-def agent_folder(state_dir: Path, session: Session) -> Path:
+def agent_folder(state_dir: Path, chat: Session | int) -> Path:
     """All that agent CLIs keep about a chat. It is named by id, which a migration leaves alone."""
-    return state_dir / "agents" / str(session.chat_id)
+    return state_dir / AGENTS / str(chat if isinstance(chat, int) else chat.chat_id)

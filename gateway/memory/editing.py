@@ -21,7 +21,7 @@ class Editor:
     """One memory, within one transaction. Nothing shows until `save`."""
 
     def __init__(self, tx: Tx, memory_id: int, base: revisions.Revision, held: list[Fact]) -> None:
-        self._tx = tx
+        self.tx = tx
         self.memory_id = memory_id
         self.base = base
         self.lines = document.parse(base.content)
@@ -34,7 +34,7 @@ class Editor:
 
     async def twin(self, digest: str) -> Fact | None:
         """The fact with these words, in whatever state."""
-        return self.facts.get(digest) or await facts.worded(self._tx, self.memory_id, digest)
+        return self.facts.get(digest) or await facts.worded(self.tx, self.memory_id, digest)
 
     async def add(
         self,
@@ -48,7 +48,7 @@ class Editor:
     ) -> Fact:
         """A repeat only gains sources. A correction takes the old fact's place in the file."""
         fact = await self._hold(line, origin, chat_id, person_id)
-        await facts.cite(self._tx, fact.id, sources)
+        await facts.cite(self.tx, fact.id, sources)
         digests = [one.digest for one in self.lines]
         if fact.digest not in digests:
             old = instead_of.digest if instead_of else None
@@ -63,12 +63,12 @@ class Editor:
         twin = await self.twin(fact.digest)
         if twin is None:
             moved = replace(fact, memory_id=self.memory_id, chat_id=chat_id)
-            twin = await facts.insert(self._tx, moved)
+            twin = await facts.insert(self.tx, moved)
         if fact.state == "current":
             line = document.bullet(fact.text)
             await self.add(line, fact.origin, chat_id, sources=sources)
         elif twin.text:
-            await facts.cite(self._tx, twin.id, sources)
+            await facts.cite(self.tx, twin.id, sources)
 
     async def absorb(self, lines: Sequence[Line], chat_id: int | None) -> int:
         """Add the lines that were never here, with their headings. Return how many facts."""
@@ -95,25 +95,25 @@ class Editor:
         return added
 
     async def retire(self, fact: Fact, state: State) -> None:
-        await facts.touch(self._tx, fact, state)
+        await facts.touch(self.tx, fact, state)
         self._drop({fact.digest})
 
     async def destroy(self, doomed: Collection[Fact], state: State) -> int:
         """Take facts out of every revision too. Return how many revisions held one."""
         for fact in doomed:
-            await facts.blank(self._tx, fact, state)
+            await facts.blank(self.tx, fact, state)
         digests = {fact.digest for fact in doomed}
         self._drop(digests)
         wordings = {document.folded(fact.text) for fact in doomed if fact.text}
         changed = before = 0
-        while wordings and (page := await revisions.page(self._tx, self.memory_id, before=before)):
+        while wordings and (page := await revisions.page(self.tx, self.memory_id, before=before)):
             before = page[-1].id
             for revision in page:
                 content = document.folded(revision.content)
                 if any(wording in content for wording in wordings):
                     lines = document.parse(revision.content)
                     kept = [line for line in lines if line.digest not in digests]
-                    await revisions.overwrite(self._tx, revision.id, document.render(kept))
+                    await revisions.overwrite(self.tx, revision.id, document.render(kept))
                     changed += len(kept) < len(lines)
         return changed
 
@@ -156,9 +156,9 @@ class Editor:
         content = document.render(self.lines)
         if content == self.base.content:
             return False
-        await revisions.add(self._tx, self.memory_id, content, reason, by_person=by_person)
-        for home in await homes.using(self._tx, self.memory_id):
-            await homes.mark(self._tx, home.chat_id)
+        await revisions.add(self.tx, self.memory_id, content, reason, by_person=by_person)
+        for home in await homes.using(self.tx, self.memory_id):
+            await homes.mark(self.tx, home.chat_id)
         return True
 
     async def _hold(
@@ -168,25 +168,25 @@ class Editor:
         if fact is None or not fact.text:
             now = time.time()
             said = (self.memory_id, line.text, line.digest, origin, chat_id, person_id)
-            fact = await facts.insert(self._tx, Fact(*said, "current", now, now))
+            fact = await facts.insert(self.tx, Fact(*said, "current", now, now))
         elif fact.origin != "hand" or fact.state != "current":
             origin = fact.origin if origin == "learnt" else origin
-            fact = await facts.touch(self._tx, replace(fact, origin=origin), "current")
+            fact = await facts.touch(self.tx, replace(fact, origin=origin), "current")
         self.facts[fact.digest] = fact
         return fact
 
     async def _written(self, line: Line, chat_id: int | None) -> Fact:
         """A line that was reworded keeps its sources, so that erasure still reaches it."""
-        was = await facts.numbered(self._tx, self.memory_id, line.noted)
+        was = await facts.numbered(self.tx, self.memory_id, line.noted)
         fact = await self._hold(line, "hand", chat_id, was.person_id if was else None)
-        cited = await facts.citations(self._tx, was.id) if was else []
-        await facts.cite(self._tx, fact.id, [(one.session_id, one.number) for one in cited])
+        cited = await facts.citations(self.tx, was.id) if was else []
+        await facts.cite(self.tx, fact.id, [(one.session_id, one.number) for one in cited])
         return fact
 
     async def _has_gone(self, line: Line, base: Collection[str]) -> bool:
         if not line.text or line.digest in self.facts:
             return False
-        noted = await facts.numbered(self._tx, self.memory_id, line.noted)
+        noted = await facts.numbered(self.tx, self.memory_id, line.noted)
         twin = await self.twin(line.digest)
         if any(fact and not fact.text for fact in (noted, twin)):
             return True  # It was taken out of every revision, the base included.
@@ -195,7 +195,7 @@ class Editor:
     async def _noted(self, line: Line, fact: Fact) -> Line:
         if line.noted == fact.number:
             return line
-        cited = [one for one in await facts.citations(self._tx, fact.id) if one.number > NO_MESSAGE]
+        cited = [one for one in await facts.citations(self.tx, fact.id) if one.number > NO_MESSAGE]
         sources = ", ".join(
             " ".join([str(key), *(f"#{one.number}" for one in group)])
             for key, group in groupby(cited[:SOURCES_IN_NOTE], key=lambda one: one.key)

@@ -1,13 +1,14 @@
 """Erasure of a chat, a thread, a member's messages or old messages, within one transaction."""
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from gateway.domain.errors import BadInput, NotFound
 from gateway.domain.keys import SessionKey
+from gateway.domain.messages import Message
 from gateway.domain.sessions import Person, Session
-from gateway.memory import links, traces
+from gateway.memory import echoes, gists, links, traces
 from gateway.memory.editing import Editor
 from gateway.memory.results import Receipt
 from gateway.store import (
@@ -20,7 +21,6 @@ from gateway.store import (
     log,
     media,
     people,
-    search,
     sessions,
     tombstones,
     tool_texts,
@@ -52,7 +52,10 @@ class Eraser:
             for one in await homes.namesakes(self._tx, home.chat_id):
                 await self._chat(one)
             return
-        await self._session(await sessions.require(self._tx, key))
+        session = await sessions.require(self._tx, key)
+        said = await self._said_in([session])
+        await self._session(session)
+        await self._remove_echoes(home.chat_id, said, home.memory_id)
         await self._bury([replace(alias, thread=key.thread) for alias in home.keys])
 
     async def member(self, chat_id: int, person: Person) -> None:
@@ -63,16 +66,17 @@ class Eraser:
         self._doom(home.memory_id, await facts.stated_by(tx, person.id, chat_id))
         gone = []
         for session_id in await homes.session_ids(tx, chat_id):
-            if session := await sessions.get(tx, session_id):
+            if session := await sessions.get(tx, session_id):  # A subagent may have gone by now.
                 outline = await erasure.outline(tx, session_id)
                 theirs = {m.number for m in outline if m.person_id == person.id}
                 numbers = theirs | traces.replies(outline, theirs)
                 gone += await erasure.originals(tx, session_id, numbers)
                 await self._member_in(session, person, numbers)
-        names = {person.name, *(m.sender for m in gone if m.person_id == person.id)} - {""}
-        for session_id, message, quotes in await traces.quoted(tx, chat_id, gone, names):
-            rest = tuple(quote for quote in message.quotes if quote not in quotes)
-            await erasure.rewrite(tx, session_id, replace(message, quotes=rest))
+        said = [message for message in gone if message.person_id == person.id]
+        names = {person.name, *(message.sender for message in said)} - {""}
+        for session_id, message in await traces.unquote(tx, chat_id, gone, names):
+            await erasure.rewrite(tx, session_id, message)
+        await self._remove_echoes(home.chat_id, said, home.memory_id)
         await erasure.clear_names(tx, [person.id])
         await self._bury(home.keys, person.key)
 
@@ -112,17 +116,22 @@ class Eraser:
         for memory_id, doomed in self._doomed.items():
             if await homes.using(tx, memory_id):
                 editor = await Editor.open(tx, memory_id)
-                self.receipt.facts += len(doomed)
+                self.receipt.facts += sum(bool(fact.text) for fact in doomed)
                 self.receipt.revisions += await editor.destroy(doomed, "withdrawn")
                 await editor.save("erased", by_person=True)
                 self.chat_ids.update(await traces.renew(tx, memory_id, "erasure"))
         self.receipt.files = await media.delete_unused(tx)
-        await search.purge(tx)
         await values.save(tx, SCRUB_OWED, secrets.token_hex(8))
 
     async def _chat(self, home: Home) -> None:
         tx = self._tx
+        linked = [one for one in await homes.using(tx, home.memory_id) if one != home]
         self.chat_ids.update(await links.part(tx, home.chat_id), [home.chat_id])
+        if linked:  # They have had this chat's facts in their prompts.
+            said = await self._said_in(await traces.sessions_of(tx, home.chat_id))
+            self._doom(home.own_memory_id, await facts.every(tx, home.own_memory_id))
+            for other in linked:
+                await self._remove_echoes(other.chat_id, said, home.own_memory_id)
         await erasure.clear_names(tx, await erasure.speakers(tx, home.chat_id))
         for session_id in await homes.session_ids(tx, home.chat_id):
             if session := await sessions.get(tx, session_id):
@@ -146,6 +155,21 @@ class Eraser:
             self.receipt.queue_rows += queued
         if session.parent_id:
             await turns.resume(tx, session.parent_id)
+
+    async def _said_in(self, chosen: Iterable[Session]) -> list[Message]:
+        return [
+            message
+            for session in chosen
+            async for message in traces.whole_log(self._tx, session.id)
+            if message.role == "user"
+        ]
+
+    async def _remove_echoes(self, chat_id: int, said: Iterable[Message], memory_id: int) -> None:
+        """Of these messages, and of the facts that are doomed in that memory."""
+        doomed = self._doomed.get(memory_id, ())
+        texts = [(m.at, f"{m.sender}\n{traces.whole_text(m)}") for m in said]
+        texts += [(fact.created_at, gists.bare(fact.text)) for fact in doomed]
+        self.receipt.summaries += await echoes.remove(self._tx, chat_id, texts)
 
     async def _member_in(self, session: Session, person: Person, numbers: set[int]) -> None:
         tx = self._tx

@@ -116,11 +116,17 @@ def discard(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def remove_copies(folder: Path, agents: Path, before: float) -> None:
-    """Remove editors' backups and agent CLIs' files, if they date from before that time."""
-    with contextlib.suppress(FileNotFoundError):
-        if any(path.lstat().st_mtime <= before for path in (agents, *agents.rglob("*"))):
-            remove(agents)
+def dates_from(folder: Path, before: float) -> bool:
+    """Whether anything in it is from before that time."""
+    for path in (folder, *folder.rglob("*")):
+        with contextlib.suppress(FileNotFoundError):  # A running agent's scratch files come and go.
+            if path.lstat().st_mtime <= before:
+                return True
+    return False
+
+
+def remove_copies(folder: Path, before: float) -> None:
+    """Remove editors' backups, if they date from before that time."""
     for name in (MEMORY, HISTORY):
         for copy in folder.glob(f"*{name}?*"):
             if copy.lstat().st_ctime <= before:

@@ -42,7 +42,7 @@ async def take_edit(tx: Tx, chat_id: int, content: str, through: int) -> None:
         if text.startswith(entry.text + "\n"):  # A note of its own outlives a rebuilt summary.
             notes.append(text.removeprefix(entry.text))
             continue
-        await (entries.reword(tx, entry.id, text) if text else entries.delete(tx, entry.id))
+        await entries.reword(tx, entry.id, text)
         changed.add(entry.session_id)
     await sessions.renew(tx, list(changed), "history edited")
     await add_notes(tx, chat_id, [(note, time.time()) for note in notes])

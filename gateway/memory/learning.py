@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from gateway.domain.messages import Message
 from gateway.domain.sessions import Session
-from gateway.memory import document
+from gateway.memory import document, forgetting
 from gateway.memory.editing import Editor
 from gateway.memory.transcript import speaker
 from gateway.store.facts import Fact
@@ -54,6 +54,8 @@ async def learn(
         if old:
             await editor.retire(old, "replaced")
         return old
+    if await forgetting.was_forgotten(editor.tx, session, text, spoken):
+        return None
     subject = next((m for m in spoken if _is_about(text, speaker(m))), None)
     text = dated(text, said_at, timezone)
     if not (subject or session.private or _was_known(editor, text)):

@@ -27,6 +27,7 @@ WATCHED_CHATS = 10_000
 # With PostgreSQL there may be other nodes, whose changes this one learns of only by looking.
 PATROL_SECONDS = {"sqlite": 60.0, "postgresql": 2.0}
 CLOCK_SLACK_SECONDS = 60.0
+AGENT_EXIT_SECONDS = 2.0  # an agent CLI that is cut off writes its transcript once more as it ends
 
 
 class Mirror:
@@ -34,7 +35,7 @@ class Mirror:
         self._runtime = runtime
         self._db = runtime.db
         self._state_dir = runtime.settings.state_dir
-        self._root = self._state_dir / "memory"
+        self._root = self._state_dir / paths.MEMORY
         self._locks = Locks()
         # For each chat: the files that feed its memory, and how things stood at the last look.
         self._watched: OrderedDict[int, tuple[list[str], object]] = OrderedDict()
@@ -88,7 +89,7 @@ class Mirror:
 
     async def rewrite(self) -> None:
         await asyncio.to_thread(folder.remove, self._root)
-        await asyncio.to_thread(folder.remove, self._state_dir / "agents")
+        await asyncio.to_thread(folder.remove, self._state_dir / paths.AGENTS)
         await self.sync_chats({NO_CHAT, *await self._db.read(homes.changed_since, 0.0)})
 
     async def patrol(self) -> None:
@@ -154,6 +155,7 @@ class Mirror:
         return paths.memory_folder(self._state_dir, home.keys[0]) if home.keys else self._root
 
     async def _sync_chat(self, chat_id: int) -> bool:
+        await self._purge_agents(chat_id)
         edited = False
         while home := await self._db.read(homes.get, chat_id):
             place = self._folder(home)
@@ -169,8 +171,7 @@ class Mirror:
             if any(file.edited or (file.body and not change) for file in found):
                 edited |= await self._db.write(_take_edits, home, record, found)
             if change and change.purged_at:
-                agents = self._state_dir / "agents" / str(chat_id)
-                await asyncio.to_thread(folder.remove_copies, place, agents, change.purged_at)
+                await asyncio.to_thread(folder.remove_copies, place, change.purged_at)
             if home.keys and not change and not any(file.signature for file in found):
                 return edited  # A chat gets no folder until there is something to put in it.
             revision, listed = await self._db.read(_contents, home)
@@ -180,9 +181,21 @@ class Mirror:
         await self._remove(chat_id)
         return edited
 
+    async def _purge_agents(self, chat_id: int) -> None:
+        """Agent CLIs' transcripts go whole if they may hold what has been hidden or erased."""
+        agents = paths.agent_folder(self._state_dir, chat_id)
+        if not (
+            folder.signature(agents) and (change := await self._db.read(homes.change, chat_id))
+        ):
+            return
+        if await asyncio.to_thread(folder.dates_from, agents, change.purged_at):
+            left = change.purged_at + AGENT_EXIT_SECONDS - time.time()
+            await asyncio.sleep(min(left, AGENT_EXIT_SECONDS))
+            await asyncio.to_thread(folder.remove, agents)
+
     async def _remove(self, chat_id: int) -> None:
         change = await self._db.read(homes.change, chat_id)
-        await asyncio.to_thread(folder.remove, self._state_dir / "agents" / str(chat_id))
+        await asyncio.to_thread(folder.remove, paths.agent_folder(self._state_dir, chat_id))
         for key in change.erased_keys if change else ():
             place = paths.memory_folder(self._state_dir, key)
             record = folder.read_record(place)

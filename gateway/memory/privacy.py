@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable, Iterable
 
 import structlog
@@ -10,11 +11,11 @@ from gateway.domain.errors import ChatkeepError, StoreUnavailable
 from gateway.domain.sessions import Session
 from gateway.domain.text import storable
 from gateway.domain.workers import STORE_RETRY_SECONDS
-from gateway.memory import links, redaction
+from gateway.memory import forgetting, links, redaction
 from gateway.memory.erasing import SCRUB_OWED, Eraser
 from gateway.memory.mirror import Mirror
 from gateway.memory.results import Receipt
-from gateway.store import values
+from gateway.store import search, values
 from gateway.store.database import Database, Tx
 from gateway.store.facts import Fact
 from gateway.store.homes import Home
@@ -23,6 +24,7 @@ log = structlog.get_logger()
 
 SCRUB_ATTEMPTS = 3
 SCRUB_RETRY_SECONDS = 60.0
+REST_PER_SCRUB = 4  # times as long as it took, so that writes get through most of the time
 
 
 class Privacy:
@@ -30,7 +32,7 @@ class Privacy:
         self._db = db
         self._mirror = mirror
         self._scrubbing = asyncio.Lock()
-        self._owed = asyncio.Event()
+        self._rested_at = 0.0
 
     async def redact(
         self, session: Session, number: int, replacement: str = "", *, with_replies: bool = False
@@ -45,7 +47,7 @@ class Privacy:
 
     async def forget(self, fact: Fact) -> Receipt:
         await self._read_back(fact.memory_id)
-        receipt = await self._db.write(redaction.forget, fact)
+        receipt = await self._db.write(forgetting.forget, fact)
         await self._mirror.sync(fact.memory_id)
         return receipt
 
@@ -84,7 +86,6 @@ class Privacy:
             finally:
                 await self._scrub(SCRUB_ATTEMPTS)
         except ChatkeepError as error:
-            self._owed.set()
             raise ChatkeepError(
                 f"Erased {eraser.receipt}, but traces are left on disk for now. {error} "
                 "The daemon keeps trying to remove them."
@@ -92,29 +93,32 @@ class Privacy:
         return eraser.receipt
 
     async def settle(self) -> None:
-        """Finish each scrub that a crash or a full disk has left undone."""
+        """Finish each scrub that a crash, a full disk or another node has left undone."""
         while True:
-            self._owed.clear()
             try:
                 await self._scrub(1)
-                await self._owed.wait()
             except StoreUnavailable as error:
-                log.warning("erased text is still on disk", error=str(error))
-                await asyncio.sleep(SCRUB_RETRY_SECONDS)
+                log.warning("erased text may still be on disk", error=str(error))
+            await asyncio.sleep(SCRUB_RETRY_SECONDS)
 
     async def _scrub(self, attempts: int) -> None:
         """One scrub serves every erasure that was committed before it began."""
         async with self._scrubbing:
-            if owed := await self._db.read(values.load, SCRUB_OWED):
-                for attempts_left in reversed(range(attempts)):
-                    try:
-                        await self._db.scrub()
-                        break
-                    except StoreUnavailable:
-                        if not attempts_left:
-                            raise
-                        await asyncio.sleep(STORE_RETRY_SECONDS)
-                await self._db.write(_paid, owed)
+            if not await self._db.read(values.load, SCRUB_OWED):
+                return
+            await asyncio.sleep(self._rested_at - time.monotonic())
+            owed, began = await self._db.read(values.load, SCRUB_OWED), time.monotonic()
+            await self._db.write(search.purge)
+            for attempts_left in reversed(range(attempts)):
+                try:
+                    await self._db.scrub()
+                    break
+                except StoreUnavailable:
+                    if not attempts_left:
+                        raise
+                    await asyncio.sleep(STORE_RETRY_SECONDS)
+            self._rested_at = time.monotonic() + REST_PER_SCRUB * (time.monotonic() - began)
+            await self._db.write(_paid, owed)
 
     async def _read_back(self, memory_id: int) -> None:
         # A file that cannot be read must not keep anything from being taken out of the store.
@@ -122,6 +126,6 @@ class Privacy:
             await self._mirror.sync(memory_id)
 
 
-async def _paid(tx: Tx, owed: str) -> None:
+async def _paid(tx: Tx, owed: str | None) -> None:
     if await values.load(tx, SCRUB_OWED) == owed:
         await values.delete(tx, SCRUB_OWED)

@@ -1,7 +1,6 @@
-"""Hiding messages behind an overlay, and forgetting a fact. The log keeps its rows."""
+"""Hiding messages behind an overlay. The log keeps its rows."""
 
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from gateway.domain.errors import NotFound
 from gateway.domain.sessions import Session
@@ -10,7 +9,7 @@ from gateway.memory.editing import Editor
 from gateway.memory.results import Receipt
 from gateway.store import erasure, facts, log, sessions, tool_texts
 from gateway.store.database import Tx
-from gateway.store.facts import NO_MESSAGE, Fact
+from gateway.store.facts import Fact
 
 SHORTEST_REPEAT = 6  # letters; an answer that holds a shorter message does so by chance
 
@@ -33,8 +32,7 @@ async def redact(
         or (len(said) >= SHORTEST_REPEAT and said in traces.letters(message.content))
     }
     receipt = Receipt()
-    await _hide(tx, session, hidden, receipt)
-    await erasure.overlay(tx, session.id, number, replacement)
+    await hide(tx, session, dict.fromkeys(hidden, "") | {number: replacement}, receipt)
     editor = await Editor.open(tx, session.memory_id)
     unfounded = await _unfounded(tx, session, hidden)
     receipt.facts = len(unfounded)
@@ -44,43 +42,22 @@ async def redact(
     return receipt
 
 
-async def forget(tx: Tx, fact: Fact) -> Receipt:
-    """Its sources and the answers that repeat it are hidden, or search would still find it."""
-    receipt = Receipt(facts=1)
-    sources: defaultdict[int, set[int]] = defaultdict(set)
-    for cited in await facts.citations(tx, fact.id):
-        if cited.number != NO_MESSAGE:
-            sources[cited.session_id].add(cited.number)
-    for session_id, numbers in sources.items():
-        numbers |= traces.replies(await erasure.outline(tx, session_id), numbers)
-    if len(traces.letters(fact.text)) >= SHORTEST_REPEAT:
-        for session_id, number in await erasure.answers_holding(tx, fact.memory_id, fact.text):
-            sources[session_id].add(number)
-    for session_id, numbers in sources.items():
-        if session := await sessions.get(tx, session_id):
-            await _hide(tx, session, numbers, receipt)
-    editor = await Editor.open(tx, fact.memory_id)
-    receipt.revisions = await editor.destroy([fact], "forgotten")
-    await editor.save("forgotten", by_person=True)
-    await traces.renew(tx, fact.memory_id, "forgetting")
-    return receipt
-
-
-async def _hide(tx: Tx, session: Session, numbers: Collection[int], receipt: Receipt) -> None:
-    gone = await erasure.originals(tx, session.id, numbers)
-    for session_id, message, _ in await traces.quoted(tx, session.chat_id, gone):
+async def hide(tx: Tx, session: Session, replacements: Mapping[int, str], receipt: Receipt) -> None:
+    """Overlay messages, by number, and follow them into quotes, summaries and tools."""
+    gone = await erasure.originals(tx, session.id, replacements)
+    for session_id, message in await traces.unquote(tx, session.chat_id, gone):
         shown = await log.get(tx, session_id, message.number)
         if shown and not shown.redacted:  # An overlay of its own words withholds the quote.
             await erasure.overlay(tx, session_id, message.number, message.content)
     for message in gone:
-        await erasure.overlay(tx, session.id, message.number, "")
+        await erasure.overlay(tx, session.id, message.number, replacements[message.number])
     receipt.messages += len(gone)
-    receipt.summaries += await traces.reopen_summaries(tx, session.id, numbers)
-    for child_id in await tool_texts.forget(tx, session.id, numbers=numbers):
+    receipt.summaries += await traces.reopen_summaries(tx, session.id, replacements)
+    for child_id in await tool_texts.forget(tx, session.id, numbers=replacements):
         if child := await sessions.get(tx, child_id):
             await traces.stop_turn(tx, child)
-            whole = {message.number for message in await erasure.outline(tx, child_id)}
-            await _hide(tx, child, whole, receipt)
+            whole = {message.number: "" for message in await erasure.outline(tx, child_id)}
+            await hide(tx, child, whole, receipt)
 
 
 async def _unfounded(tx: Tx, session: Session, hidden: Collection[int]) -> list[Fact]:
@@ -92,7 +69,8 @@ async def _unfounded(tx: Tx, session: Session, hidden: Collection[int]) -> list[
             affected = family_id != session.id or any(
                 one.session_id == session.id and one.number in hidden for one in cited
             )
-            if affected and fact.origin == "learnt" and fact.memory_id == session.memory_id:
+            learnt = fact.origin == "learnt" and fact.state != "forgotten"
+            if affected and learnt and fact.memory_id == session.memory_id:
                 sources = [await log.get(tx, one.session_id, one.number) for one in cited]
                 if all(source is None or source.redacted for source in sources):
                     found.append(fact)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gateway.domain.errors import Superseded
 from gateway.domain.messages import Message
 from gateway.domain.sessions import Session
-from gateway.memory import asking, learning, proposal
+from gateway.memory import asking, forgetting, learning, proposal
 from gateway.memory.editing import Editor
 from gateway.memory.mirror import Mirror
 from gateway.memory.proposal import Proposal, Task
@@ -97,7 +97,8 @@ class Run:
             return 0
         first, last = chunk.messages[0], chunk.messages[-1]
         covered = (chunk.root, first.number, last.number)
-        await entries.add(tx, entries.Entry(session.id, proposed.summary, last.at, *covered))
+        if summary := await forgetting.censored(tx, session, proposed.summary):
+            await entries.add(tx, entries.Entry(session.id, summary, last.at, *covered))
         await homes.mark(tx, session.chat_id)
         editor, settings = await Editor.open(tx, session.memory_id), self._runtime.settings
         before = set(editor.facts)

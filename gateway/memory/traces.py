@@ -2,15 +2,17 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from gateway.domain.messages import Message, Quote
 from gateway.domain.sessions import Session
-from gateway.store import backlog, claims, entries, erasure, homes, sessions, turns
+from gateway.store import backlog, claims, entries, erasure, homes, inbox, log, sessions, turns
 from gateway.store.database import Signal, Tx
 from gateway.store.erasure import Outline
 
 _NOT_WORDS = re.compile(r"@\w+|[\W_]+")
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|.)")  # in JSON that may be broken
 
 
 def letters(text: str) -> str:
@@ -30,20 +32,64 @@ def replies(outline: Sequence[Outline], numbers: Collection[int]) -> set[int]:
     return answers
 
 
-async def quoted(
+def whole_text(message: Message) -> str:
+    """All that a message holds, but for its quotes."""
+    files = (f"{file.name}\n{file.text}" for file in message.attachments)
+    calls = (_ESCAPE.sub(_unescaped, call.arguments) for call in message.tool_calls)
+    reasoning = _texts_in(message.replay.fields) if message.replay else ()
+    return "\n".join((message.content, *files, *calls, *reasoning))
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(escape[1], 16)) if escape[1] else " "
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
+    elif isinstance(value, str) and " " in value:  # not a signature or the name of a type
+        yield value
+
+
+async def sessions_of(tx: Tx, chat_id: int) -> list[Session]:
+    found = [await sessions.get(tx, one) for one in await homes.session_ids(tx, chat_id)]
+    return [session for session in found if session]
+
+
+async def whole_log(tx: Tx, session_id: int) -> AsyncIterator[Message]:
+    """As it was written, without overlays."""
+    after = 0
+    while page := await log.page(tx, session_id, after=after, original=True):
+        after = page[-1].number
+        for message in page:
+            yield message
+
+
+async def unquote(
     tx: Tx, chat_id: int, gone: Iterable[Message], authors: Collection[str] = ()
-) -> list[tuple[int, Message, list[Quote]]]:
-    """Each message of the chat that quotes one of these: its session, itself and those quotes."""
+) -> list[tuple[int, Message]]:
+    """Take quotes of these messages or authors out of the chat's queues.
+
+    Return each stored message that has one too, as it would be without, and its session's id.
+    """
     said = " ".join(letters(message.content) for message in gone)
+
+    def others(quotes: Iterable[Quote]) -> tuple[Quote, ...]:
+        return tuple(
+            quote
+            for quote in quotes
+            if quote.author not in authors and (letters(quote.text) or "?") not in said
+        )
+
     found = []
-    for session_id in await homes.session_ids(tx, chat_id):
-        for message in await erasure.quoting(tx, session_id):
-            if quotes := [
-                quote
-                for quote in message.quotes
-                if quote.author in authors or (letters(quote.text) or "?") in said
-            ]:
-                found.append((session_id, message, quotes))
+    for session in await sessions_of(tx, chat_id):
+        for entry in await inbox.waiting(tx, session):
+            if (rest := others(entry.message.quotes)) != entry.message.quotes:
+                await erasure.rewrite_waiting(tx, entry.id, entry.message.text, rest)
+        for message in await erasure.quoting(tx, session.id):
+            if (rest := others(message.quotes)) != message.quotes:
+                found.append((session.id, replace(message, quotes=rest)))
     return found
 
 

@@ -49,16 +49,20 @@ async def _where(tx: Tx, condition: str, subject: int) -> list[Entry]:
 
 
 async def reword(tx: Tx, entry_id: int, text: str) -> None:
-    await tx.execute("UPDATE summaries SET text = ? WHERE id = ?", text, entry_id)
+    """An entry that is left with no text is deleted."""
+    if text:
+        await tx.execute("UPDATE summaries SET text = ? WHERE id = ?", text, entry_id)
+    else:
+        await _delete(tx, entry_id)
 
 
-async def delete(tx: Tx, entry_id: int) -> None:
+async def _delete(tx: Tx, entry_id: int) -> None:
     await tx.execute("DELETE FROM summaries WHERE id = ?", entry_id)
 
 
 async def reopen(tx: Tx, entry: Entry) -> None:
     """Delete an entry, and have its messages summarised again."""
-    await delete(tx, entry.id)
+    await _delete(tx, entry.id)
     await tx.execute(
         "INSERT INTO summary_gaps VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
         *(entry.session_id, entry.first_number, entry.last_number),

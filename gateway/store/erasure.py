@@ -1,13 +1,16 @@
 """Redaction's overlay, and the one path by which messages are deleted."""
 
+import json
 import time
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
-from gateway.domain.messages import Message
+from gateway.domain.messages import Message, Quote
 from gateway.store import log, search, tombstones
-from gateway.store.database import Tx
+from gateway.store.database import Tx, to_json
+
+ERASED = "[erased]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,15 +57,22 @@ async def quoting(tx: Tx, session_id: int) -> list[Message]:
     return await originals(tx, session_id, set(numbers))
 
 
-async def answers_holding(tx: Tx, memory_id: int, text: str) -> list[tuple[int, int]]:
-    """The session and number of each answer, in the chats of a memory, that holds this text."""
+async def mentioning(tx: Tx, memory_id: int, stems: Collection[str]) -> list[tuple[int, Message]]:
+    """What may hold one of these stems in the chats of a memory, each with its session's id."""
+    # Tool steps are not in the index.
+    tests = [
+        "e.terms IS NULL",
+        "m.detail LIKE '%\"tool_calls\":%'",
+        *["e.terms LIKE ?"] * len(stems),
+    ]
     rows = await tx.rows(
-        """SELECT session_id, number FROM messages WHERE role = 'assistant' AND session_id IN
-            (SELECT s.id FROM sessions s JOIN chats c ON c.id = s.chat_id WHERE c.memory_id = ?)
-        AND REPLACE(LOWER(content), LOWER(?), '') != LOWER(content)""",
-        *(memory_id, text),
+        f"""SELECT {log.COLUMNS}, m.session_id FROM chats c
+        JOIN sessions s ON s.chat_id = c.id JOIN messages m ON m.session_id = s.id {log.OVERLAY}
+        LEFT JOIN search_entries e ON e.session_id = m.session_id AND e.number = m.number
+        WHERE c.memory_id = ? AND s.parent_id IS NULL AND ({" OR ".join(tests)})""",
+        *(memory_id, *(f"% {stem}%" for stem in stems)),
     )
-    return [(row[0], row[1]) for row in rows]
+    return [(row["session_id"], log.from_row(row)) for row in rows]
 
 
 async def latest_of(tx: Tx, session_id: int, person_id: int) -> int | None:
@@ -72,6 +82,11 @@ async def latest_of(tx: Tx, session_id: int, person_id: int) -> int | None:
         *(session_id, person_id),
     )
     return number
+
+
+async def replacements(tx: Tx, session_id: int) -> list[tuple[int, str]]:
+    sql = "SELECT number, replacement FROM redactions WHERE session_id = ? AND replacement != ''"
+    return [(row[0], row[1]) for row in await tx.rows(sql, session_id)]
 
 
 async def overlay(tx: Tx, session_id: int, number: int, replacement: str) -> None:
@@ -91,19 +106,41 @@ async def delete_messages(tx: Tx, session_id: int, numbers: Collection[int]) -> 
         )
     await _delete_rows(tx, session_id, numbers, ("media_uses", "redactions", "undone"))
     await tx.execute(
-        """UPDATE sessions SET error = '',
-            leaf = (SELECT number FROM messages WHERE session_id = ? AND number = ?)
-        WHERE id = ?""",
+        """UPDATE sessions SET leaf = (SELECT number FROM messages WHERE session_id = ?
+            AND number = ?) WHERE id = ?""",
         *(session_id, leaf, session_id),
     )
-    for table in ("turns", "calls", "consolidation_failures"):
+    await clear_errors(tx, session_id)
+
+
+async def clear_errors(tx: Tx, session_id: int) -> None:
+    """A provider's or a platform's error may quote what it refused. That it failed stays known."""
+    await tx.execute("UPDATE sessions SET error = '' WHERE id = ? AND error != ''", session_id)
+    for table in ("turns", "calls", "outbox", "consolidation_failures"):
         await tx.execute(
-            f"UPDATE {table} SET error = '' WHERE session_id = ? AND error != ''", session_id
+            f"UPDATE {table} SET error = ? WHERE session_id = ? AND error != ''", ERASED, session_id
         )
 
 
+async def rewrite_waiting(tx: Tx, entry_id: int, text: str, quotes: Sequence[Quote]) -> None:
+    payload = json.loads(await tx.value("SELECT payload FROM inbox WHERE id = ?", entry_id))
+    payload |= {"text": text, "quotes": [astuple(quote) for quote in quotes]}
+    await tx.execute("UPDATE inbox SET payload = ? WHERE id = ?", to_json(payload), entry_id)
+
+
+async def rewrite_unsent(tx: Tx, session_id: int, clean: Callable[[str], str]) -> None:
+    """A file that is still to be sent, such as an export, is dropped."""
+    await tx.execute("DELETE FROM outbox WHERE session_id = ? AND document IS NOT NULL", session_id)
+    rows = await tx.rows(
+        "SELECT id, text FROM outbox WHERE session_id = ? AND text != ''", session_id
+    )
+    await tx.execute_many(
+        "UPDATE outbox SET text = ? WHERE id = ?", [(clean(row[1]), row[0]) for row in rows]
+    )
+
+
 async def rewrite(tx: Tx, session_id: int, message: Message) -> None:
-    """Store a message again, less what it quoted of an erased one."""
+    """Store a message again, less what it repeated of an erased one."""
     which = (session_id, message.number)
     where = "WHERE session_id = ? AND number = ?"
     root = await tx.value(f"SELECT root FROM messages {where}", *which)
@@ -119,8 +156,9 @@ async def delete_session(tx: Tx, session_id: int) -> tuple[int, int]:
     """Its subagents must go first. Return how many messages and queue rows it had."""
     queued = await _delete_inbox(tx, "session_id = ?", session_id)
     queued += await tx.execute("DELETE FROM outbox WHERE session_id = ?", session_id)
+    await clear_errors(tx, session_id)
     await tx.execute(
-        "UPDATE calls SET error = '', person_id = NULL, recalled = NULL WHERE session_id = ?",
+        "UPDATE calls SET person_id = NULL, recalled = NULL WHERE session_id = ?",
         session_id,
     )
     async with _permit(tx, session_id):
@@ -153,7 +191,7 @@ async def delete_traces(tx: Tx, session_id: int, person_id: int) -> int:
     queued += await _delete_inbox(tx, theirs, session_id, person_id)
     for table in ("turns", "calls"):
         await tx.execute(
-            f"UPDATE {table} SET person_id = NULL, error = '' WHERE {theirs}", session_id, person_id
+            f"UPDATE {table} SET person_id = NULL WHERE {theirs}", session_id, person_id
         )
     await tx.execute(
         """UPDATE sessions SET companion = ''

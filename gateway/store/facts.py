@@ -6,14 +6,14 @@ from dataclasses import astuple, dataclass, replace
 from typing import Literal, NamedTuple
 
 from gateway.domain.keys import SessionKey
-from gateway.store.database import Tx
+from gateway.store.database import Tx, marks
 
 State = Literal["current", "archived", "replaced", "deleted", "withdrawn", "forgotten"]
 Origin = Literal["learnt", "told", "imported", "hand"]
 
 NO_MESSAGE = 0  # the number in the source of a fact that was told by a command
 
-_FIELDS = "memory_id, text, digest, origin, chat_id, person_id, state, created_at, touched_at"
+_FIELDS = "memory_id, text, digest, origin, chat_id, person_id, state, created_at, touched_at, gist"
 _SELECT = f"SELECT {_FIELDS}, number, id FROM facts "
 
 
@@ -28,6 +28,7 @@ class Fact:
     state: State
     created_at: float
     touched_at: float
+    gist: str = ""  # of a forgotten one
     number: int = 0
     id: int = 0
 
@@ -43,10 +44,9 @@ async def insert(tx: Tx, fact: Fact) -> Fact:
     number = await tx.value(
         "SELECT COALESCE(MAX(number), 0) + 1 FROM facts WHERE memory_id = ?", fact.memory_id
     )
+    row = (*astuple(fact)[:-2], number)
     fact_id = await tx.value(
-        f"INSERT INTO facts ({_FIELDS}, number) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
-        *astuple(fact)[:-2],
-        number,
+        f"INSERT INTO facts ({_FIELDS}, number) VALUES ({marks(row)}) RETURNING id", *row
     )
     return replace(fact, number=number, id=fact_id)
 
@@ -62,13 +62,26 @@ async def touch(tx: Tx, fact: Fact, state: State) -> Fact:
 
 
 async def blank(tx: Tx, fact: Fact, state: State) -> None:
-    """Keep only its number, and for a forgotten fact the digest that stops its return."""
-    await tx.execute("DELETE FROM fact_sources WHERE fact_id = ?", fact.id)
+    """Keep only its number. A forgotten one also keeps its hashes, and where it came from."""
     await tx.execute(
-        """UPDATE facts SET text = '', digest = ?, state = ?, chat_id = NULL, person_id = NULL,
-            touched_at = ? WHERE id = ?""",
-        *(fact.digest if state == "forgotten" else "", state, time.time(), fact.id),
+        "UPDATE facts SET text = '', state = ?, touched_at = ? WHERE id = ?",
+        *(state, time.time(), fact.id),
     )
+    if state != "forgotten":
+        await tx.execute("DELETE FROM fact_sources WHERE fact_id = ?", fact.id)
+        await tx.execute(
+            """UPDATE facts SET digest = '', gist = '', chat_id = NULL, person_id = NULL
+            WHERE id = ?""",
+            fact.id,
+        )
+
+
+async def keep_gist(tx: Tx, fact_id: int, hashes: Iterable[str]) -> None:
+    await tx.execute("UPDATE facts SET gist = ? WHERE id = ?", " ".join(sorted(hashes)), fact_id)
+
+
+async def forgotten(tx: Tx, memory_id: int) -> list[Fact]:
+    return await _where(tx, "memory_id = ? AND gist != ''", memory_id)
 
 
 async def current(tx: Tx, memory_id: int) -> list[Fact]:

@@ -12,6 +12,12 @@ _COLUMNS = "e.id, e.session_id, e.number, e.at, e.speaker, e.asks, ' ' || e.term
 # Every query here has an index. With no statistics on words, the planner would often pass it by.
 _USE_INDEXES = """SELECT set_config(name, 'off', true)
     FROM unnest('{enable_seqscan,enable_hashjoin,enable_mergejoin,jit}'::text[]) name"""
+# As in the function search_tokens. OFFSET keeps the stretches apart, so that LIMIT ends the walk.
+STRETCH, LAST_STRETCH = 16384, 255
+_BY_STRETCH = """SELECT string_agg(id::text, ',') FROM (
+    SELECT e.id FROM unnest(?::text[]::tsquery[]) wanted, LATERAL (
+        SELECT id FROM search_entries WHERE search_tokens(scope, number, terms) @@ wanted OFFSET 0
+    ) e LIMIT ?) found"""
 
 
 class Entry(NamedTuple):
@@ -30,6 +36,7 @@ class Reach:
 
     scopes: list[str]
     size: int  # in messages
+    last_number: int  # of its longest session
     fresh: list[Entry]  # those that a look-up in the index might not return
 
 
@@ -52,7 +59,7 @@ async def reach(tx: Tx, session: Session) -> Reach:
         await tx.rows(_USE_INDEXES)
     # The chat's memory is read afresh, since it may have parted from another's a moment ago.
     chats = await tx.rows(
-        """SELECT c.id, c.memory_id, SUM(s.last_number) FROM chats c
+        """SELECT c.id, c.memory_id, SUM(s.last_number), MAX(s.last_number) FROM chats c
         JOIN sessions s ON s.chat_id = c.id AND s.parent_id IS NULL
         WHERE c.memory_id = (SELECT memory_id FROM chats WHERE id = ?)
         GROUP BY c.id, c.memory_id""",
@@ -61,31 +68,45 @@ async def reach(tx: Tx, session: Session) -> Reach:
     memories = {SHARED_MEMORY_ID, *(chat[1] for chat in chats)}
     scopes = [f"c{chat[0]}" for chat in chats] + [f"m{memory}" for memory in memories]
     fresh = await _newest(tx, scopes) + await _stubs(tx, scopes)
-    return Reach(scopes, sum(int(chat[2]) for chat in chats), fresh)
+    size, longest = sum(int(c[2]) for c in chats), max((c[3] for c in chats), default=0)
+    return Reach(scopes, size, longest, fresh)
 
 
-async def matching(tx: Tx, reach: Reach, groups: Sequence[Sequence[str]], limit: int) -> set[int]:
-    """Entries that hold a term of every group. Fewer than `limit` means that these are all."""
+async def matching(
+    tx: Tx, reach: Reach, groups: Sequence[Sequence[str]], limit: int, *, newest: bool = True
+) -> set[int]:
+    """Entries that hold a term of every group. Fewer than `limit` means that these are all.
+
+    Without `newest`, any of them will do, which costs SQLite far less.
+    """
     fresh = reach.fresh
     for group in groups:
         needles = [f" {term} " for term in group]
         fresh = [entry for entry in fresh if any(map(entry.terms.__contains__, needles))]
+    # One string costs far less than a thousand rows.
     if tx.dialect == "sqlite":
-        quote, either, both = '"', " OR ", " AND "
-        sql = """SELECT group_concat(rowid) FROM (SELECT rowid FROM search_index
-            WHERE search_index MATCH ? ORDER BY rowid DESC LIMIT ?)"""
+        listed = await tx.value(
+            f"""SELECT group_concat(rowid) FROM (SELECT rowid FROM search_index
+            WHERE search_index MATCH ? ORDER BY rowid {"DESC" if newest else "ASC"} LIMIT ?)""",
+            *(_expression(reach.scopes, groups, '"', " OR ", " AND "), limit),
+        )
     else:
-        quote, either, both = "'", " | ", " & "
-        sql = """SELECT string_agg(id::text, ',') FROM (SELECT id FROM search_entries
-            WHERE search_tokens(scope, terms) @@ ?::text::tsquery LIMIT ?) found"""
+        stretches = [
+            _expression([f"{scope}s{stretch}" for scope in reach.scopes], groups, "'", "|", "&")
+            for stretch in range(min(reach.last_number // STRETCH, LAST_STRETCH), -1, -1)
+        ]
+        listed = await tx.value(_BY_STRETCH, stretches, limit)
+    return {entry.id for entry in fresh}.union(map(int, listed.split(",")) if listed else ())
 
-    def within(scope: str) -> str:
-        choices = ([f"{quote}{scope}x{term}{quote}" for term in group] for group in groups)
+
+def _expression(
+    prefixes: Sequence[str], groups: Sequence[Sequence[str]], quote: str, either: str, both: str
+) -> str:
+    def behind(prefix: str) -> str:
+        choices = ([f"{quote}{prefix}x{term}{quote}" for term in group] for group in groups)
         return both.join(f"({either.join(choice)})" for choice in choices)
 
-    # One string costs far less than a thousand rows.
-    listed = await tx.value(sql, either.join(map(within, reach.scopes)), limit)
-    return {entry.id for entry in fresh}.union(map(int, listed.split(",")) if listed else ())
+    return either.join(map(behind, prefixes))
 
 
 async def around(tx: Tx, reach: Reach, ids: Collection[int], span: int) -> list[Entry]:
@@ -107,7 +128,7 @@ async def around(tx: Tx, reach: Reach, ids: Collection[int], span: int) -> list[
 
 
 async def _newest(tx: Tx, scopes: Sequence[str]) -> list[Entry]:
-    """SQLite has not indexed these yet. PostgreSQL has, but returns a term's oldest first."""
+    """SQLite has not indexed these yet. PostgreSQL has, but reads each stretch from its start."""
     if tx.dialect == "sqlite":
         rows = await tx.rows(
             f"""SELECT {_COLUMNS} FROM search_entries e WHERE scope IN ({marks(scopes)})

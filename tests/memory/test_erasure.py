@@ -1,19 +1,23 @@
 import asyncio
 import json
 import time
+from functools import partial
 
 import pytest
 
 from gateway.admin.operations import erasure
+from gateway.conversation.commands import memory as commands
+from gateway.domain.channel import Incoming, Sender
 from gateway.domain.errors import ChatkeepError, NotFound, StoreUnavailable
 from gateway.domain.keys import SessionKey
-from gateway.domain.messages import Attachment
-from gateway.memory import consolidation, privacy
-from gateway.store import chats, log, media, sessions, tombstones
+from gateway.domain.messages import Attachment, Message, Quote, ToolCall
+from gateway.memory import consolidation, links, privacy
+from gateway.memory.erasing import Eraser
+from gateway.store import chats, inbox, log, media, sessions, tombstones, turns
 from tests.servers.model import Answer
 from tests.servers.telegram_people import group, person, topic
 from tests.support.gateway import MEMBER, OTHER
-from tests.support.memory import CHAT, files_holding, scribe
+from tests.support.memory import CHAT, files_holding, proposing, scribe
 from tests.support.waiting import until
 
 TEAM = group(forum=True)
@@ -231,3 +235,99 @@ async def test_the_log_is_guarded_again_afterwards(bench):
     with pytest.raises(Exception, match="append-only"):
         await bench.db.write(lambda tx: tx.execute("DELETE FROM messages"))
     assert len(await bench.db.read(log.page, session.id)) == 1
+
+
+async def in_any_table(bench, word=SECRET):
+    async def dump(tx):
+        names = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'search_index'"
+        if tx.dialect != "sqlite":
+            names = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+        return {
+            name: [tuple(row) for row in await tx.rows(f"SELECT * FROM {name}")]
+            for name in await tx.column(names)
+        }
+
+    return [name for name, rows in (await bench.db.read(dump)).items() if word in str(rows).lower()]
+
+
+async def test_a_members_words_leave_what_the_bot_told_others_and_the_queues(
+    bench, other_node, tmp_path
+):
+    one, two = "telegram:-5:1", "telegram:-5:2"
+    await bench.say("Good tea here", key=two, by="Oak", answer="The garden is open.")
+    await bench.learn(f"Wren hides {SECRET} in the garden with tea", key=one)
+    answer = f"Try the garden. Wren keeps {SECRET.title()}.\nHave some tea."
+    await bench.say("Any news?", key=two, by="Oak", answer=answer)
+    session, oak, wren = await bench.session(two), await bench.person("Oak"), await bench.person()
+    call = ToolCall("c", "search_memory", json.dumps({"query": f"a\n{SECRET}"}))
+    steps = [
+        Message("assistant", "", tool_calls=(call,)),
+        Message("tool", SECRET, tool_call_id="c"),
+    ]
+    quotes = (Quote("reply", "Wren", f"hides {SECRET}"), Quote("reply", "Bot", answer))
+    queued = Incoming(session.key, "9", Sender("1", "Oak"), "Really?", time.time(), quotes=quotes)
+
+    async def plant(tx):
+        await log.append(tx, session.id, steps)
+        await inbox.add(tx, session, inbox.Kind.MESSAGE, queued, person_id=oak.id)
+        await inbox.post(tx, session, "reminder", f"Reminder: {SECRET}")
+        turn = await turns.start(tx, session.id, "message", oak, False, 3)
+        await turns.finish(tx, turn.id, "failed", f"Refused: {SECRET}")
+        await sessions.set_state(tx, session.id, "active", f"Refused: {SECRET}")
+
+    await bench.db.write(plant)
+    bench.model.answer = lambda _: proposing(summary=f"Oak heard of {SECRET}.")
+    await bench.consolidate(two)
+    await other_node.memory.start()
+    await until(lambda: files_holding(other_node.state_dir, SECRET))
+    await other_node.close()
+    await bench.memory.privacy.erase(lambda eraser: eraser.person(wren.key))
+    assert not await in_any_table(bench)
+    bench.model.answer = scribe
+    await (await other_node.start()).memory.start()
+    await until(lambda: not files_holding(tmp_path, SECRET))
+    left = [message.content for message in await bench.db.read(log.page, session.id)]
+    assert left[1:4:2] == ["The garden is open.", "Try the garden. [erased]\nHave some tea."]
+    assert (await bench.db.read(inbox.waiting, session))[0].message.text == "Really?"
+
+
+@pytest.mark.parametrize(("erased", "other"), [(CHAT, "slack:D1"), (CHAT + ":1", CHAT + ":2")])
+async def test_it_reaches_answers_in_a_linked_chat_and_in_other_threads(bench, erased, other):
+    if other.startswith("slack"):
+        await bench.db.write(links.offer, await bench.session(other), "CODE")
+        await bench.memory.privacy.link(await bench.session(erased), "CODE")
+    await bench.memory.tell(await bench.session(erased), f"I hide {SECRET}", await bench.person())
+    await bench.say("I keep tarnwick too", key=erased)
+    await bench.say("What do you know?", key=other, answer=f"Plenty. {SECRET}! And tarnwick.")
+    await bench.memory.privacy.erase(lambda eraser: eraser.key(SessionKey.parse(erased)))
+    assert not await in_any_table(bench) + await in_any_table(bench, "tarnwick")
+    assert await in_any_table(bench, "plenty")
+
+
+async def test_erasures_share_a_scrub_and_writes_get_a_rest_between_scrubs(bench, monkeypatch):
+    scrubs, scrub = [], bench.db.scrub
+
+    async def timed():
+        began = time.monotonic()
+        await scrub()
+        scrubs.append((began, time.monotonic()))
+
+    monkeypatch.setattr(bench.db, "scrub", timed)
+    keys = [SessionKey("telegram", str(number)) for number in range(6)]
+    for key in keys:
+        await bench.say(SECRET, key=str(key))
+    erasures = [bench.memory.privacy.erase(partial(Eraser.key, key=key)) for key in keys]
+    await erasures.pop()
+    await asyncio.gather(*erasures)
+    (began, ended), (began_again, _), *more = scrubs
+    assert len(more) < 4
+    assert began_again - ended >= privacy.REST_PER_SCRUB * (ended - began)
+
+
+async def test_a_member_cannot_erase_again_and_again(chat, monkeypatch):
+    monkeypatch.setattr(commands, "ERASURES_AN_HOUR", 1)
+    await chat.start()
+    await chat.ask("/forget everything")
+    assert "I have erased 1 session" in await chat.ask("/forget everything confirm")
+    assert "Ask again in 60 minutes" in await chat.ask("/forget everything")
+    assert "cannot be undone" in await chat.ask("/forget everything", OTHER)

@@ -1,10 +1,14 @@
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
-from gateway.domain.errors import NotFound
+from gateway.domain import paths
+from gateway.domain.errors import ChatkeepError, NotFound
 from gateway.domain.messages import Message, Quote, ToolCall
-from gateway.memory import consolidation
+from gateway.memory import consolidation, mirror
 from gateway.store import facts, log
-from tests.support.memory import files_holding, scribe
+from tests.support.memory import CHAT, add, files_holding, proposing, scribe
 
 
 async def redact(bench, number, replacement=""):
@@ -77,3 +81,76 @@ async def test_a_forgotten_fact_is_not_learnt_again_unless_it_is_asked_for(bench
     await bench.learn("wren hides quinces.")
     assert await bench.facts() == ["Wren rows"]
     assert await bench.memory.tell(session, "Wren hides quinces", await bench.person()) == 3
+
+
+async def forget(bench, number, key=CHAT):
+    fact = await bench.db.read(facts.numbered, (await bench.session(key)).memory_id, number)
+    return await bench.memory.privacy.forget(fact)
+
+
+async def test_a_fact_is_forgotten_in_other_words_and_in_summaries(bench):
+    await bench.learn(
+        "Wren is allergic to walnuts", "Wren has a severe walnut allergy", "Wren rows"
+    )
+    await bench.say("Any cake?", answer="Try lemon. You can't eat walnuts.\nEnjoy!")
+    step = Message("tool", "Found: allergic to walnuts", tool_call_id="c")
+    await bench.db.write(log.append, (await bench.session()).id, [step])
+    await bench.consolidate()
+    await bench.say("Walnuts set off my allergies, as I said")
+    await bench.memory.import_text(await bench.session(), history="Met Oak. A walnut allergy.")
+    assert (await forget(bench, 1)).facts == 2
+    await bench.consolidate()
+    left = [await shown(bench), await bench.entries(), await bench.facts()]
+    assert "walnut" not in str(left).lower()
+    assert not files_holding(bench.state_dir / "memory", "walnut")
+    assert "Try lemon. [redacted]\nEnjoy!" in [message.content for message in left[0]]
+    assert "Met Oak." in [entry.text for entry in left[1]]
+
+    await bench.say("A walnut allergy, and I sing")
+    again = add("Wren suffers from an allergy to walnuts", 12), add("Wren sings", 12)
+    bench.model.answer = lambda _: proposing(*again, summary="Wren sings. Walnuts: allergic.")
+    await bench.consolidate()
+    assert await bench.facts() == ["Wren rows", "Wren sings"]
+    assert not files_holding(bench.state_dir / "memory", "walnut")
+
+
+async def test_forgetting_spares_what_only_looks_alike(bench):
+    await bench.learn("Wren's daughter is called Ada", "Wren's daughter is called Eva")
+    await forget(bench, 1)
+    await bench.learn("Wren's son is called Leo")
+    assert await bench.facts() == ["Wren's daughter is called Eva", "Wren's son is called Leo"]
+
+
+async def test_in_a_group_a_fact_is_forgotten_of_one_person(bench):
+    group = "telegram:-5"
+    await bench.say("Where is the office?", key=group, by="Oak", answer="People live in Oslo.")
+    await bench.learn("Oak lives in Oslo", key=group, by="Oak")
+    await bench.learn("Wren lives in Oslo", key=group)
+    assert (await forget(bench, 2, group)).messages == 2
+    await bench.learn("Elm lives in Oslo", key=group, by="Elm")
+    assert await bench.facts(group) == ["Oak lives in Oslo", "Elm lives in Oslo"]
+    wren = await bench.person()
+    await bench.memory.privacy.erase(lambda eraser: eraser.person(wren.key))
+    assert not await bench.db.read(facts.forgotten, (await bench.session(group)).memory_id)
+
+
+async def test_an_agents_transcript_goes_even_if_it_is_written_as_the_agent_ends(
+    bench, monkeypatch
+):
+    await bench.say("I hide quinces")
+    agents = paths.agent_folder(bench.state_dir, await bench.session())
+
+    def write_transcript():
+        agents.mkdir(parents=True, exist_ok=True)
+        (agents / "transcript").write_text("quinces")
+
+    async def agent_ends(_):
+        write_transcript()
+
+    write_transcript()
+    bench.path().mkdir(parents=True)  # Not even a MEMORY.md that cannot be read keeps it.
+    waiting = SimpleNamespace(sleep=agent_ends, to_thread=asyncio.to_thread)
+    monkeypatch.setattr(mirror, "asyncio", waiting)
+    with pytest.raises(ChatkeepError, match="Cannot use"):
+        await redact(bench, 1)
+    assert not agents.exists()

@@ -21,6 +21,7 @@ from gateway.store.database import Tx
 from gateway.store.facts import NO_MESSAGE, Fact
 
 CONFIRM_MINUTES = 5
+ERASURES_AN_HOUR = 3  # for each person, since each one rewrites the database
 SHOWN_CHARACTERS = 1000
 SHOWN_SOURCES = 10
 
@@ -94,14 +95,16 @@ class _Commands:
     async def forget(self, call: Call) -> Answer | str:
         words = call.argument.lower().split()
         if words[:1] == ["everything"]:
+            await self._db.read(_check_allowance, call)
             if words[1:] == ["confirm"] and await self._db.read(_was_warned, call):
                 return await self._erase(call)
             return await self._db.write(_warn, call)
         await self._memory.refresh(call.session)
         fact = await self._db.read(_forgettable, call)
-        hidden = (await self._memory.privacy.forget(fact)).messages
-        also = f" I have also hidden the {counted(hidden, 'message')} behind it." if hidden else ""
-        return f"I have forgotten fact {fact.number}.{also}"
+        done = await self._memory.privacy.forget(fact)
+        alike = f", and {done.facts - 1} more that said the same" if done.facts > 1 else ""
+        also = f" I have hidden it in {counted(done.messages, 'message')}." if done.messages else ""
+        return f"I have forgotten fact {fact.number}{alike}.{also}"
 
     async def redact(self, call: Call) -> str:
         named = _NUMBERED.fullmatch(call.argument.strip())
@@ -145,7 +148,7 @@ class _Commands:
                 await eraser.member(session.chat_id, call.person)
 
         receipt = await self._memory.privacy.erase(choose, [session.memory_id])
-        await self._db.write(values.delete, _warning(call))
+        await self._db.write(_note_erasure, call)
         return (
             f"I have erased {receipt}. "
             "This does not reach backups, this platform or the model's provider."
@@ -192,6 +195,26 @@ def _warning(call: Call) -> str:
 
 async def _was_warned(tx: Tx, call: Call) -> bool:
     return float(await values.load(tx, _warning(call)) or 0) > time.time()
+
+
+async def _recent_erasures(tx: Tx, call: Call) -> list[float]:
+    times = map(float, (await values.load(tx, f"erasures by {call.person.id}") or "").split())
+    return [at for at in times if 0 <= time.time() - at < 3600]
+
+
+async def _check_allowance(tx: Tx, call: Call) -> None:
+    if len(recent := await _recent_erasures(tx, call)) >= ERASURES_AN_HOUR and not call.admin:
+        wait = counted(int(recent[0] + 3600 - time.time()) // 60 + 1, "minute")
+        raise BadInput(
+            f"You have erased {len(recent)} times within an hour, so I have erased nothing now. "
+            f"Ask again in {wait}, or ask an admin. /redact hides a message at once."
+        )
+
+
+async def _note_erasure(tx: Tx, call: Call) -> None:
+    times = [*await _recent_erasures(tx, call), time.time()]
+    await values.save(tx, f"erasures by {call.person.id}", " ".join(map(str, times)))
+    await values.delete(tx, _warning(call))
 
 
 async def _warn(tx: Tx, call: Call) -> Answer:

@@ -11,6 +11,7 @@ from gateway.store import postings, search
 from gateway.store.database import Tx
 
 MAX_POSTINGS = 1000  # read for one term; a term that has this many is common
+TURN_POSTINGS = 250  # the same in a turn, where a common term recalls nothing
 MAX_FULL_MATCHES = 20
 AFTERMATH = 8 * DAY  # people tell of a day for about a week after it
 PERIOD_WEIGHT = 2.0
@@ -27,6 +28,7 @@ CHANCE = 0.02
 class Candidates:
     size: int
     holders: dict[str, set[int]]  # by term; of a common term, only some
+    common: int  # how many holders make a term common
     dated: set[int]  # entries from the period that the query names
 
     def weights(self) -> dict[str, float]:
@@ -36,15 +38,13 @@ class Candidates:
         return {t: math.log(1 + (size - n + 0.5) / (n + 0.5)) for t, n in counts.items()}
 
     def best(self, limit: int) -> list[int]:
-        scores: defaultdict[int, float] = defaultdict(
-            float, dict.fromkeys(self.dated, PERIOD_WEIGHT)
-        )
+        """Of equals, the newest come first."""
+        scores = dict.fromkeys(self.dated, PERIOD_WEIGHT)
         for term, weight in self.weights().items():
-            for entry in self.holders[term]:
-                scores[entry] += weight
-        return [
-            entry for _, entry in heapq.nlargest(limit, zip(scores.values(), scores, strict=True))
-        ]
+            ids = self.holders[term]
+            sums = {entry: scores[entry] + weight for entry in scores.keys() & ids}
+            scores.update(dict.fromkeys(ids, weight) | sums)
+        return sorted(sorted(scores), key=scores.__getitem__)[::-1][:limit]
 
     def strong(self, limit: int) -> list[int]:
         """Entries that hold most of what the query says, or too much of it for chance."""
@@ -56,7 +56,7 @@ class Candidates:
         parts = sum(min(one / distinctive, 1) for one in surprise.values())
         held: defaultdict[int, list[str]] = defaultdict(list)
         for term, ids in self.holders.items():
-            if surprise[term] >= distinctive and len(ids) < MAX_POSTINGS:
+            if surprise[term] >= distinctive and len(ids) < self.common:
                 for entry in ids:
                     held[entry].append(term)
 
@@ -73,24 +73,29 @@ class Candidates:
     def _count(self, term: str) -> float:
         count = len(self.holders[term])
         # Counting a common term would be unbounded work, so take the middle of what it can be.
-        return count if count < MAX_POSTINGS else math.sqrt(count * max(self.size, count))
+        return count if count < self.common else math.sqrt(count * max(self.size, count))
 
 
-async def by_terms(tx: Tx, reach: postings.Reach, query: Query) -> Candidates:
+async def for_turn(tx: Tx, reach: postings.Reach, query: Query) -> Candidates:
+    holders = {
+        term: await postings.matching(tx, reach, [[term]], TURN_POSTINGS, newest=False)
+        for term in query.terms
+    }
+    return Candidates(reach.size, holders, TURN_POSTINGS, set())
+
+
+async def for_search(tx: Tx, reach: postings.Reach, query: Query) -> Candidates:
+    """Also look for what the postings read of common terms miss, and for the named period."""
     holders = {
         term: await postings.matching(tx, reach, [[term]], MAX_POSTINGS) for term in query.terms
     }
-    return Candidates(reach.size, holders, set())
-
-
-async def gather(tx: Tx, reach: postings.Reach, query: Query) -> Candidates:
-    """Also look for what the postings read of common terms miss, and for the named period."""
-    holders = (await by_terms(tx, reach, query)).holders
     present = [term for term, ids in holders.items() if ids]
     common = [term for term in present if len(holders[term]) >= MAX_POSTINGS]
     for together in {tuple(common), tuple(present)} if common else ():
-        if len(together) > 1:
-            ids = await postings.matching(tx, reach, [[t] for t in together], MAX_FULL_MATCHES)
+        known = set.intersection(*(holders[term] for term in together))
+        if len(together) > 1 and len(known) < MAX_FULL_MATCHES:
+            groups = [[term] for term in together]
+            ids = await postings.matching(tx, reach, groups, MAX_FULL_MATCHES, newest=False)
             for term in together:
                 holders[term].update(ids)
     dated: set[int] = set()
@@ -101,7 +106,7 @@ async def gather(tx: Tx, reach: postings.Reach, query: Query) -> Candidates:
             holders[term].update(
                 await postings.matching(tx, reach, [[term], dates], MAX_FULL_MATCHES)
             )
-    return Candidates(reach.size, holders, dated)
+    return Candidates(reach.size, holders, MAX_POSTINGS, dated)
 
 
 def _date_terms(period: Period) -> set[str]:

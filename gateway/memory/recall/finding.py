@@ -48,7 +48,7 @@ async def hits(
     tx: Tx, session: Session, query: Query, limit: int, meaning: Meaning | None = None
 ) -> list[Hit]:
     reach = await postings.reach(tx, session)
-    found = await candidates.gather(tx, reach, query)
+    found = await candidates.for_search(tx, reach, query)
     limit = max(0, min(limit, MAX_HITS))
     seeds = found.best(max(SEEDS, limit))
     closeness = await meaning.closeness(tx, reach.scopes, seeds) if meaning else {}
@@ -77,8 +77,9 @@ async def strong_passages(
     if query.trivial:
         return []
     reach = await postings.reach(tx, session)
-    found = await candidates.by_terms(tx, reach, query)
-    strong = set(found.strong(MAX_HITS))
+    found = await candidates.for_turn(tx, reach, query)
+    if not (strong := set(found.strong(MAX_HITS))):
+        return []
     entries = [
         entry
         for entry in await postings.around(tx, reach, strong, 1)

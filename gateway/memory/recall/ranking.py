@@ -1,5 +1,6 @@
 """The second step of a search: scoring each candidate in the setting of its conversation."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -42,6 +43,7 @@ def rank(
     closeness: Mapping[int, float],
 ) -> list[tuple[float, int]]:
     """Scores with entry ids, best first. `closeness` in meaning is from 0 to 1."""
+    weights = {f" {term} ": weight for term, weight in weights.items()}  # as an entry holds them
     own = {entry.id: _term_scores(entry, weights) for entry in entries}
     in_context = _lend(entries, own, weights)
     meaning = MEANING_SHARE * (sum(weights.values()) or 1)
@@ -56,9 +58,10 @@ def rank(
 
 def _term_scores(entry: Entry, weights: Mapping[str, float]) -> dict[str, float]:
     text = entry.terms
-    held = [term for term in weights if f" {term} " in text]
+    if not (held := [term for term in weights if term in text]):
+        return {}
     damping = SATURATION * (1 - LENGTH_PENALTY + LENGTH_PENALTY * text.count(" ") / USUAL_TERMS)
-    counts = ((term, text.count(f" {term} ")) for term in held)
+    counts = zip(held, map(text.count, held), strict=True)
     return {term: weights[term] * n * (SATURATION + 1) / (n + damping) for term, n in counts}
 
 
@@ -73,17 +76,21 @@ def _lend(
     best = {entry_id: dict(scores) for entry_id, scores in own.items()}
     topics = {entry_id: set(scores) for entry_id, scores in own.items()}
     for messages in sessions.values():
+        numbers = sorted(messages)
         for number, lender in messages.items():
-            scores = own[lender.id]
-            for offset in range(-TOPIC_SPAN, TOPIC_SPAN + 1) if scores else ():
-                near = messages.get(number + offset)
-                if near is None or abs(near.at - lender.at) > PAUSE:
+            if not (scores := own[lender.id]):
+                continue
+            first = bisect_left(numbers, number - TOPIC_SPAN)
+            for other in numbers[first : bisect_right(numbers, number + TOPIC_SPAN)]:
+                near, offset = messages[other], other - number
+                if not offset or abs(near.at - lender.at) > PAUSE:
                     continue
                 topics[near.id].update(scores)
                 if share := LENT_TO_ANSWER if offset == 1 and lender.asks else LENT.get(offset):
                     kept = best[near.id]
                     for term, score in scores.items():
-                        kept[term] = max(kept.get(term, 0), share * score)
+                        if share * score > kept.get(term, 0):
+                            kept[term] = share * score
     return {
         entry_id: sum(scores.values())
         + LENT_TO_TOPIC * sum(map(weights.__getitem__, sorted(topics[entry_id])))

@@ -13,6 +13,7 @@ CREATE TABLE facts (
     person_id BIGINT, -- whose own statement it is
     created_at DOUBLE PRECISION NOT NULL,
     touched_at DOUBLE PRECISION NOT NULL, -- when it was last repeated, or changed its state
+    gist TEXT NOT NULL DEFAULT '', -- once it is forgotten: a hash of each of its telling words
     UNIQUE (memory_id, number)
 );
 CREATE INDEX facts_by_digest ON facts (memory_id, digest);

@@ -1,12 +1,16 @@
--- Each term is indexed behind its scope (c12xgarden), so no chat reads another's postings.
-CREATE FUNCTION search_tokens(scope TEXT, terms TEXT) RETURNS tsvector
-LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE COST 10000 AS $$
-    SELECT array_to_tsvector(
-        string_to_array(scope || 'x' || replace(terms, ' ', ' ' || scope || 'x'), ' '))
-$$;
+-- Each term is indexed behind its scope, so no chat reads another's postings. GIN reads all of a
+-- token's postings whatever the LIMIT, so the token also names a stretch of the log: c12s0xgarden.
+-- gateway.store.postings has the same two numbers.
+CREATE FUNCTION search_tokens(scope TEXT, number BIGINT, terms TEXT) RETURNS tsvector
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE COST 10000 AS $$
+DECLARE
+    prefix TEXT := scope || 's' || LEAST(COALESCE(number, 0) / 16384, 255) || 'x';
+BEGIN
+    RETURN array_to_tsvector(string_to_array(prefix || replace(terms, ' ', ' ' || prefix), ' '));
+END $$;
 
 -- Every search reads the whole pending list, so it is kept short (the unit is kB).
-CREATE INDEX search_index ON search_entries USING gin (search_tokens(scope, terms))
+CREATE INDEX search_index ON search_entries USING gin (search_tokens(scope, number, terms))
     WITH (gin_pending_list_limit = 64);
 CREATE INDEX search_newest ON search_entries (scope, id) WHERE terms IS NOT NULL;
 

@@ -1,0 +1,118 @@
+"""Forgetting a fact wherever it was said, and keeping it from coming back."""
+
+from collections import defaultdict
+from collections.abc import Set
+
+from gateway.domain.messages import Message
+from gateway.domain.sessions import Session
+from gateway.memory import gists, redaction, traces
+from gateway.memory.editing import Editor
+from gateway.memory.results import Receipt
+from gateway.store import entries, erasure, facts, homes, log, people, sessions
+from gateway.store.database import Tx
+from gateway.store.facts import Fact
+from gateway.store.log import REDACTED
+
+Said = list[tuple[int, Message]]  # each with its session's id
+
+
+async def forget(tx: Tx, fact: Fact) -> Receipt:
+    """In a group it is forgotten of one person, so what others said of themselves stays."""
+    chats = await homes.using(tx, fact.memory_id)
+    private = all(chat.private for chat in chats)
+    sources = await _sources(tx, fact)
+    teller = await people.get(tx, fact.person_id)
+    names = {teller.name if teller else "", *(message.sender for _, message in sources)}
+    tellers = {fact.person_id, *(message.person_id for _, message in sources)} - {None}
+    gist = gists.of_fact(fact.text, names)
+    named = gists.stems(" ".join(names))
+
+    def tells(said: Set[str]) -> bool:
+        return gists.repeats(gist, said - named)
+
+    doomed, other_facts = {fact.id: fact}, set[str]()
+    for other in await facts.every(tx, fact.memory_id):
+        said = gists.of_fact(other.text, names)
+        if other.id != fact.id and tells(said) and (private or other.person_id in tellers):
+            doomed[other.id] = other
+            sources += await _sources(tx, other)
+        elif other.id != fact.id:
+            other_facts |= said
+    found = await erasure.mentioning(tx, fact.memory_id, gist)
+    sources += [
+        (session_id, message)
+        for session_id, message in found
+        if message.role == "user"
+        and (private or message.person_id in tellers)
+        and gists.holds(traces.whole_text(message), tells)
+    ]
+    told_at = min([fact.created_at, *(message.at for _, message in sources)])
+    # A word that came into the chat with the fact gives it away, whatever words surround it.
+    giveaways, hidden = gist - other_facts, {(one, message.number) for one, message in sources}
+    for session_id, message in found:
+        independent = message.role == "user" or message.at < told_at
+        if independent and (session_id, message.number) not in hidden:
+            giveaways -= gists.stems(traces.whole_text(message))
+    # Or a member could hide any old answer, by having its words remembered and then forgotten.
+    since = 0.0 if private or fact.origin in ("hand", "imported") else told_at
+
+    def betrays(said: Set[str]) -> bool:
+        return tells(said) or bool(giveaways & said)
+
+    receipt = Receipt(facts=len(doomed))
+    answers = [(one, m) for one, m in found if m.role != "user" and m.at >= since]
+    await _hide(tx, sources, answers, betrays, receipt)
+    for chat in chats:
+        for entry in await entries.of_chat(tx, chat.chat_id):
+            if entry.ended_at >= since and gists.holds(entry.text, betrays):
+                await entries.reword(tx, entry.id, gists.without(entry.text, betrays).strip())
+    editor = await Editor.open(tx, fact.memory_id)
+    receipt.revisions = await editor.destroy(doomed.values(), "forgotten")
+    await facts.keep_gist(tx, fact.id, gists.hashed(gist))
+    await editor.save("forgotten", by_person=True)
+    await traces.renew(tx, fact.memory_id, "forgetting")
+    return receipt
+
+
+async def was_forgotten(tx: Tx, session: Session, text: str, sources: list[Message]) -> bool:
+    said = gists.hashed(gists.of_fact(text, (message.sender for message in sources)))
+    speakers = {None, *(message.person_id for message in sources)}
+    return any(
+        gists.repeats(set(fact.gist.split()), said)
+        for fact in await facts.forgotten(tx, session.memory_id)
+        if session.private or fact.person_id in speakers
+    )
+
+
+async def censored(tx: Tx, session: Session, summary: str) -> str:
+    """A new summary, less what was forgotten. No member bans a single word for a whole group."""
+    forgotten = [set(fact.gist.split()) for fact in await facts.forgotten(tx, session.memory_id)]
+    banned = [gist for gist in forgotten if session.private or len(gist) > 1]
+    return gists.without(
+        summary, lambda said: any(gists.repeats(gist, gists.hashed(said)) for gist in banned)
+    ).strip()
+
+
+async def _sources(tx: Tx, fact: Fact) -> Said:
+    return [
+        (cited.session_id, message)
+        for cited in await facts.citations(tx, fact.id)
+        if (message := await log.get(tx, cited.session_id, cited.number))
+    ]
+
+
+async def _hide(
+    tx: Tx, sources: Said, answers: Said, betrays: gists.Test, receipt: Receipt
+) -> None:
+    """The sources and their replies go whole. Any other answer loses only some sentences."""
+    hidden: defaultdict[int, dict[int, str]] = defaultdict(dict)
+    for session_id, message in answers:
+        if gists.holds(traces.whole_text(message), betrays):
+            hidden[session_id][message.number] = gists.without(message.content, betrays, REDACTED)
+    for session_id in {session_id for session_id, _ in sources}:
+        numbers = {message.number for one, message in sources if one == session_id}
+        numbers |= traces.replies(await erasure.outline(tx, session_id), numbers)
+        hidden[session_id] |= dict.fromkeys(numbers, "")
+    for session_id, replacements in hidden.items():
+        if session := await sessions.get(tx, session_id):
+            await redaction.hide(tx, session, replacements, receipt)
