@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 import structlog
-from pydantic import Field, StringConstraints
+from pydantic import Field, InstanceOf, StringConstraints
 
 from gateway.backends.children import (
     BASIC_VARIABLES,
@@ -44,7 +44,7 @@ from gateway.domain.messages import Json
 from gateway.domain.text import shorten, storable
 from gateway.domain.usage import Usage
 from gateway.settings.fields import Section
-from gateway.settings.models import ModelSettings
+from gateway.settings.models import ModelSettings, revealed
 from gateway.settings.secrets import Secret, scrub
 
 log = structlog.get_logger()
@@ -63,7 +63,9 @@ _Variable = Annotated[str, StringConstraints(pattern=r"^\w+$")]
 class AgentOptions(Section):
     command: str = Field("", description="the program's path")
     tools: tuple[_Tool, ...] = Field((), description='a list of its tools, such as ["a", "b"]')
-    env: dict[_Variable, Secret] = Field({}, description='a table such as { NAME = "value" }')
+    env: dict[_Variable, str | InstanceOf[Secret]] = Field(
+        {}, description='a table such as { NAME = "value" }'
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +120,7 @@ class AgentBackend(Backend):
         self._settings = settings
         self._options = read_options(AgentOptions, settings)
         self._state_dir = state_dir
-        # A refused message stays in the agent's session, where each retry would add a copy.
+        # An unanswered message stays in the agent's session, where each retry would add a copy.
         self._spoilt: deque[str] = deque(maxlen=_SPOILT_SESSIONS_KEPT)
 
     @abstractmethod
@@ -159,7 +161,7 @@ class AgentBackend(Backend):
                 return await self._run(request, workspace, request.resume, on_text)
             except (SessionForgotten, ContextOverflow):
                 log.info("the agent's session is lost or full; starting afresh", agent=self.program)
-            except ModelError:
+            except (ModelError, TimeoutError, asyncio.CancelledError):
                 self._spoilt.append(request.resume)
                 raise
         return await self._run(request, workspace, "", on_text)
@@ -182,7 +184,7 @@ class AgentBackend(Backend):
             environment = {
                 **inherited(*BASIC_VARIABLES, *NETWORK_VARIABLES),
                 **invocation.environment,
-                **{name: value.reveal() for name, value in self._options.env.items()},
+                **revealed(self._options.env),
                 "HOME": str(home),
                 "TMPDIR": str(scratch),
                 "PWD": str(work),

@@ -16,7 +16,7 @@ def read_options(kind: type[S], settings: ModelSettings) -> S:
         return kind.model_validate(settings.options)
     except ValidationError as invalid:
         error = invalid.errors(include_input=False)[0]
-    key = ".".join(map(str, error["loc"]))
+    key = ".".join(map(str, error["loc"][:2]))
     known = kind.model_fields.get(str(error["loc"][0]))
     fix = f"write {known.description}" if known else f"choose from {', '.join(kind.model_fields)}"
     raise ConfigError(f'options.{key} is wrong for api = "{settings.api}": {fix}.')

@@ -29,7 +29,7 @@ from gateway.domain.errors import ConfigError
 from gateway.domain.findings import Finding
 from gateway.domain.messages import Json, ToolCall
 from gateway.domain.usage import Usage
-from gateway.settings.models import ModelSettings
+from gateway.settings.models import ModelSettings, revealed
 from gateway.settings.secrets import scrub
 
 log = structlog.get_logger()
@@ -110,8 +110,7 @@ class StreamingBackend(Backend):
         if self._transport is None:
             settings = self.settings
             headers = self.headers(settings.api_key.reveal() if settings.api_key else "")
-            for name, value in settings.headers.items():
-                headers[name.lower()] = value if isinstance(value, str) else value.reveal()
+            headers |= {name.lower(): value for name, value in revealed(settings.headers).items()}
             self._transport = Transport(self.base_url, headers, settings.idle_timeout)
         return self._transport
 

@@ -1,4 +1,4 @@
-"""One timer for all that is due: the daemon's chores, reminders, tasks and lapsed approvals."""
+"""One timer for all that is due: chores, reminders, tasks, and waits that must end."""
 
 import asyncio
 import time
@@ -12,11 +12,12 @@ from gateway.domain.errors import ChatkeepError
 from gateway.domain.workers import Workers
 from gateway.runtime import Runtime
 from gateway.schedule.firing import fire
+from gateway.settings.root import Settings
 from gateway.store import claims, jobs, people, sessions, tool_runs
 from gateway.store.claims import Claim
 from gateway.store.database import Signal, Tx
 from gateway.store.jobs import Job
-from gateway.tools import approvals
+from gateway.tools import approvals, subagents
 
 log = structlog.get_logger()
 
@@ -42,6 +43,7 @@ class Scheduler:
         self._timer = Workers("schedule", self._look, 1)
         self._running = Workers("job", self._run, PARALLEL_JOBS)
         self._started = False
+        self._followed: Settings | None = None  # whose zones the recurring jobs are in
 
     def add(self, name: str, schedule: str | None, action: Action) -> None:
         """Run `action` on a cron schedule. Adding a name again replaces it; no schedule ends it."""
@@ -66,25 +68,38 @@ class Scheduler:
             if self._stored.get(name) != (chore.schedule, timezone):
                 await db.write(_store_chore, name, chore.schedule, timezone)
                 self._stored[name] = (chore.schedule, timezone)
-        now = time.time()
-        for job_id in await db.read(jobs.mistimed, now, now + CLOCK_CORRECTION_SECONDS):
+        now, settings = time.time(), self._runtime.settings
+        mistimed = await db.read(jobs.mistimed, now, now + CLOCK_CORRECTION_SECONDS)
+        if settings is not self._followed:
+            mistimed += await db.read(self._in_former_zones, now)
+        for job_id in mistimed:
             await db.write(self._retime, job_id)
+        self._followed = settings
         for job_id in await db.read(jobs.due, now):
             self._running.wake_if_idle(job_id)
         expiry = await db.read(tool_runs.next_expiry)
         if expiry and expiry <= now:
             await db.write(approvals.expire)
+        if await db.read(tool_runs.abandoned):
+            await db.write(subagents.release_parents)
         times = (await db.read(jobs.next_due, now), expiry, now + LONGEST_SLEEP_SECONDS)
         return min(at for at in times if at) - time.time()
+
+    async def _in_former_zones(self, tx: Tx, now: float) -> list[int]:
+        waiting = [j for j in await jobs.everything(tx) if j.key and j.schedule and j.due_at > now]
+        return [job.id for job in waiting if job.timezone != await self._zone_of(tx, job)]
+
+    async def _zone_of(self, tx: Tx, job: Job) -> str:
+        settings = self._runtime.settings
+        if session := await sessions.get(tx, job.session_id):
+            return settings.timezone_of(session, await people.get(tx, job.person_id))
+        return settings.timezone
 
     async def _retime(self, tx: Tx, job_id: int) -> None:
         """Make a job due at its next time from now, however many have been missed."""
         if (job := await jobs.get(tx, job_id)) is None:
             return
-        settings = self._runtime.settings
-        timezone = settings.timezone
-        if session := await sessions.get(tx, job.session_id):
-            timezone = settings.timezone_of(session, await people.get(tx, job.person_id))
+        timezone = await self._zone_of(tx, job)
         due_at = next_time(job.schedule, timezone, time.time())
         await jobs.set_time(tx, job.id, job.schedule, timezone, due_at)
 

@@ -1,10 +1,18 @@
 """`[models.NAME]`: one model, and what it costs."""
 
 import re
+from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any, Literal, Self, get_args
 
-from pydantic import JsonValue, NonNegativeFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    JsonValue,
+    NonNegativeFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from gateway.domain.usage import Usage
 from gateway.settings.fields import Duration, Section, Url
@@ -14,12 +22,27 @@ PresetName = Literal["openrouter", "ollama", "gemini", "deepseek"]
 
 PLUGIN_GROUP = "chatkeep.backends"
 HTTP_APIS = ("openai", "openai-responses", "anthropic")
-BUILT_IN_APIS = (*HTTP_APIS, "local", "claude-code", "opencode")
+AGENT_APIS = ("claude-code", "opencode")
+BUILT_IN_APIS = (*HTTP_APIS, "local", *AGENT_APIS)
 _OWN_FIELDS = {"model", "messages", "input", "system", "instructions", "tools", "stream"}
 _LIMIT_FIELDS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
-_SECRET_HEADER = re.compile(
+_SECRET = re.compile(
     r"^[^=]*(auth|cookie|key|password|secret|token|=(env|file|credential):)", re.IGNORECASE
 )
+
+
+def _with_secrets(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Not all are secrets: a plain value such as an app's name would vanish from the logs."""
+    return {
+        name: Secret(value)
+        if isinstance(value, str) and _SECRET.search(f"{name}={value}")
+        else value
+        for name, value in table.items()
+    }
+
+
+def revealed(table: Mapping[str, str | Secret]) -> dict[str, str]:
+    return {name: v if isinstance(v, str) else v.reveal() for name, v in table.items()}
 
 
 class Price(Section):
@@ -97,14 +120,18 @@ class ModelSettings(Section):
     @field_validator("headers")
     @classmethod
     def _secret_headers(cls, headers: dict[str, str]) -> dict[str, str | Secret]:
-        """Not all are secrets: a plain value such as an app's name would vanish from the logs."""
         for name in headers:
             if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
                 raise ValueError(f"{name[:60]!r} is not a header name; write one such as X-Title")
-        return {
-            name: Secret(value) if _SECRET_HEADER.search(f"{name}={value}") else value
-            for name, value in headers.items()
-        }
+        return _with_secrets(headers)
+
+    @field_validator("options")
+    @classmethod
+    def _secret_variables(cls, options: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """The backend reads its options late, but secrets must be known from the start."""
+        if info.data.get("api") in AGENT_APIS and isinstance(options.get("env"), dict):
+            return options | {"env": _with_secrets(options["env"])}
+        return options
 
     @model_validator(mode="after")
     def _fits_its_api(self) -> Self:

@@ -22,7 +22,7 @@ PROVIDERS = {
     "anthropic": _hosted("ANTHROPIC_API_KEY", "claude-sonnet-5-5", api="anthropic"),
     "openai": _hosted("OPENAI_API_KEY", "gpt-5.6-terra", api="openai-responses"),
     "gemini": _hosted("GEMINI_API_KEY", "gemini-flash-latest", preset="gemini"),
-    "deepseek": _hosted("DEEPSEEK_API_KEY", "deepseek-chat", preset="deepseek", vision=False),
+    "deepseek": _hosted("DEEPSEEK_API_KEY", "deepseek-flash", preset="deepseek", vision=False),
     "openrouter": _hosted("OPENROUTER_API_KEY", "openrouter/auto", preset="openrouter"),
 }
 
@@ -32,8 +32,13 @@ def model_from_environment() -> tuple[str, Json]:
     for name, provider in PROVIDERS.items():
         if os.environ.get(provider.key_variable, "").strip():
             table = provider.table | {"api_key": f"env:{provider.key_variable}"}
-            # A key that is meant for a proxy must go to that proxy.
-            if url := os.environ.get(provider.key_variable.replace("API_KEY", "BASE_URL")):
-                table["base_url"] = url
-            return name, table
+            return name, table | ({"base_url": url} if (url := _proxy_of(name)) else {})
     return "local", EMBEDDED
+
+
+def _proxy_of(name: str) -> str:
+    """A key that is meant for a proxy must go to that proxy."""
+    # Google's SDK has a name of its own for it, and takes the root of the whole API.
+    if name == "gemini" and (root := os.environ.get("GOOGLE_GEMINI_BASE_URL", "").strip()):
+        return f"{root.rstrip('/')}/v1beta/openai"
+    return os.environ.get(f"{name.upper()}_BASE_URL", "").strip()

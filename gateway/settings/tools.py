@@ -1,23 +1,39 @@
 """`[tools]` and `[mcp.NAME]`: what the model may do."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from gateway.settings.fields import Duration, Section, Words
 from gateway.settings.secrets import Secret
 
+
+def _as_offered(pattern: str) -> str:
+    """A server's `files.delete` is offered as `files_delete`. A rule finds it by either name."""
+    return re.sub(r"[^A-Za-z0-9_*?-]", "_", pattern)
+
+
+Pattern = Annotated[str, AfterValidator(_as_offered)]
+Patterns = Annotated[Words, AfterValidator(lambda words: tuple(map(_as_offered, words)))]
 Timeout = Annotated[Duration, Field(gt=0)]
 
 
 class Rules(Section):
     """Tool names, in which `*` stands for anything."""
 
-    allow: Words = ()
-    ask: Words = ()
-    deny: Words = ()
+    allow: Patterns = ()
+    ask: Patterns = ()
+    deny: Patterns = ()
 
 
 class ToolLimits(Section):
@@ -28,13 +44,13 @@ class ToolLimits(Section):
 class AgentType(Section):
     description: str = ""  # tells the parent what it is for
     instructions: str = ""
-    tools: Words = ("*",)  # it gets those of its parent's that match
+    tools: Patterns = ("*",)  # it gets those of its parent's that match
 
 
 class ToolSettings(Rules):
     admins: Rules = Rules()  # a role's rules come before the general ones
     members: Rules = Rules()
-    limits: dict[str, ToolLimits] = Field(default_factory=dict)  # by tool pattern
+    limits: dict[Pattern, ToolLimits] = Field(default_factory=dict)
     steps: PositiveInt = 25  # model calls in one turn
     timeout: Timeout = 60.0
     progress: bool = True

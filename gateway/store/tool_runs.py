@@ -30,8 +30,8 @@ class State(StrEnum):
 
 _OPEN = "state IN ('new', 'asking', 'approved', 'running', 'delegated')"
 _SELECT = """SELECT state, id, session_id, turn_id, person_id, number, plan_id, tool, arguments,
-    {result}, created_at, seconds, child_id, asked_in, admins_only, expires_at, decided_by
-    FROM tool_runs """
+    {result}, created_at, seconds, child_id, asked_in, admins_only, expires_at, decided_by,
+    repeatable FROM tool_runs """
 _WHOLE = _SELECT.format(result="result")
 _BRIEF = _SELECT.format(result="substr(result, 1, 2000)")
 
@@ -55,6 +55,7 @@ class Run:
     admins_only: int
     expires_at: float | None
     decided_by: int | None
+    repeatable: int
 
 
 def _run(row: Row) -> Run:
@@ -113,9 +114,20 @@ async def admitted(tx: Tx, lead_turn_id: int, but: int) -> list[str]:
     )
 
 
-async def begin(tx: Tx, run_id: int) -> None:
+async def speakers(tx: Tx, turn_id: int) -> list[int]:
+    """The people whose messages an open turn answers."""
+    return await tx.column(
+        """SELECT DISTINCT m.person_id FROM turns t
+        JOIN messages m ON m.session_id = t.session_id AND m.number >= t.first_number
+        WHERE t.id = ? AND m.person_id IS NOT NULL""",
+        turn_id,
+    )
+
+
+async def begin(tx: Tx, run_id: int, repeatable: bool) -> None:
     await tx.execute(
-        "UPDATE tool_runs SET state = 'running', started_at = ? WHERE id = ?", time.time(), run_id
+        "UPDATE tool_runs SET state = 'running', started_at = ?, repeatable = ? WHERE id = ?",
+        *(time.time(), int(repeatable), run_id),
     )
 
 
@@ -163,6 +175,16 @@ async def asking(tx: Tx, chat_id: int) -> list[Run]:
 
 async def lapsed(tx: Tx, now: float) -> list[Run]:
     rows = await tx.rows(_BRIEF + "WHERE state = 'asking' AND expires_at <= ?", now)
+    return [_run(row) for row in rows]
+
+
+async def abandoned(tx: Tx) -> list[Run]:
+    """The calls that wait for a subagent which will never report."""
+    rows = await tx.rows(
+        _BRIEF
+        + """WHERE state = 'delegated' AND NOT EXISTS (SELECT 1 FROM sessions s
+            WHERE s.id = tool_runs.child_id AND s.state IN ('active', 'waiting'))"""
+    )
     return [_run(row) for row in rows]
 
 

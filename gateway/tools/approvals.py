@@ -3,12 +3,12 @@
 import json
 import re
 import time
-import unicodedata
 
 from gateway.domain.channel import Button, Document
 from gateway.domain.errors import BadInput
 from gateway.domain.messages import Json
 from gateway.domain.sessions import Person, Session
+from gateway.domain.text import literal
 from gateway.settings.tools import ToolSettings
 from gateway.store import outbox, sessions, tool_runs, turns
 from gateway.store.database import Tx
@@ -16,6 +16,8 @@ from gateway.store.tool_runs import Run, State
 from gateway.tools.permissions import Standing
 
 LONGEST_SHOWN = 2500  # characters of arguments in the question itself; more go in a file
+# Printable, says Unicode, yet they show nothing: variation selectors, fillers and a joiner.
+_BLANK = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef\u115f\u1160\u3164\uffa0\u034f]")
 
 
 def fenced(text: str) -> str:
@@ -27,7 +29,7 @@ def fenced(text: str) -> str:
 def _visible(arguments: Json) -> str:
     """JSON in which no character can hide or reorder another."""
     text = json.dumps(arguments, ensure_ascii=False, indent=1)
-    hidden = {c for c in set(text) - {"\n"} if unicodedata.category(c) in ("Cc", "Cf", "Zl", "Zp")}
+    hidden = {c for c in set(text) - {"\n"} if not c.isprintable() or _BLANK.match(c)}
     return text.translate({ord(c): json.dumps(c)[1:-1] for c in hidden})
 
 
@@ -43,7 +45,8 @@ async def ask(
         shown = shown[:LONGEST_SHOWN] + "\n… the rest is in the file"
     who = "I"
     if standing.briefs:
-        who = "a subagent" if standing.briefs[0].lead_turn_id else "a scheduled task"
+        brief = standing.briefs[0]
+        who = f"the {'subagent' if brief.lead_turn_id else 'task'} “{literal(brief.description)}”"
     approve, deny = f"/approve {run.id}", f"/deny {run.id}"
     text = (
         f"May {who} run `{run.tool}`?\n{fenced(shown)}\n"
@@ -58,7 +61,7 @@ async def decide(
 ) -> str:
     """Answer the request numbered `which`, or the session's only one. Return what to say."""
     run = await _waiting(tx, session, which)
-    if not admin and run.person_id != person.id:
+    if not (admin or session.private or run.person_id == person.id):
         raise BadInput("Only the person who asked, or an admin, can answer this request.")
     if approved and run.admins_only and not admin:
         raise BadInput("Only an admin can approve this request.")

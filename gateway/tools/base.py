@@ -41,6 +41,7 @@ class Use:
     run_id: int
     number: int  # the message that makes the call
     lead_turn_id: int
+    speakers: int  # how many people that turn answers
     arguments: Json
     timeout: float
 

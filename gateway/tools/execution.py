@@ -9,9 +9,11 @@ import structlog
 from gateway.domain.errors import BadInput, ChatkeepError, StoreUnavailable, Superseded
 from gateway.domain.messages import Json, Message, ToolCall
 from gateway.domain.text import shorten
+from gateway.runtime import Runtime
 from gateway.settings.secrets import scrub
-from gateway.store import claims, outbox, tool_runs, turns
-from gateway.store.database import Database, Tx
+from gateway.settings.tools import ToolSettings
+from gateway.store import claims, outbox, people, tool_runs, turns
+from gateway.store.database import Tx
 from gateway.store.tool_runs import Run, State
 from gateway.tools import approvals, permissions
 from gateway.tools.base import Effect, Interrupted, Scope, Tool, Use, read_arguments
@@ -44,13 +46,14 @@ class _Step:
 class Execution:
     def __init__(
         self,
-        db: Database,
+        runtime: Runtime,
         tools: Mapping[str, Tool],
         scope: Scope,
         number: int,
         calls: Sequence[ToolCall],
     ) -> None:
-        self._db = db
+        self._runtime = runtime
+        self._db = runtime.db
         self._scope = scope
         self._settings = scope.profile.tools
         self._number = number
@@ -77,14 +80,15 @@ class Execution:
             plan_id = standing.plan.id if standing.plan else None
             await tool_runs.add(tx, scope.turn, self._number, self._calls, lead, plan_id)
             runs = await tool_runs.of_message(tx, session_id, self._number)
-        ready = []
+        ready, speakers = [], await self._speakers_settings(tx, lead)
         for run, checked in zip(runs, self._checked, strict=True):
             if run.state in _UNDECIDED and (
-                go := await self._admit(tx, run, checked, standing, lead)
+                go := await self._admit(tx, run, checked, standing, speakers, lead)
             ):
-                await tool_runs.begin(tx, run.id)
+                await tool_runs.begin(tx, run.id, go.tool.repeatable)
                 timeout = permissions.timeout_for(run.tool, self._settings)
-                ready.append((go.tool, Use(scope, run.id, run.number, lead, go.arguments, timeout)))
+                use = Use(scope, run.id, run.number, lead, len(speakers), go.arguments, timeout)
+                ready.append((go.tool, use))
         if ready:
             await self._show_progress(tx, [tool for tool, _ in ready])
             return _Step(ready)
@@ -94,27 +98,44 @@ class Execution:
             return _Step()
         return _Step(results=[_result(*pair) for pair in zip(runs, self._calls, strict=True)])
 
+    async def _speakers_settings(self, tx: Tx, lead: int) -> list[ToolSettings]:
+        """Those now in force for each person. Any of them may have asked, so all must agree."""
+        scope, settings = self._scope, self._runtime.settings
+        everyone = [await people.get(tx, one) for one in await tool_runs.speakers(tx, lead)]
+        by_id = {person and person.id: person for person in (*everyone, scope.turn.person)}
+        return [settings.profile(scope.session, person).tools for person in by_id.values()]
+
     async def _admit(
-        self, tx: Tx, run: Run, checked: _Checked | str, standing: Standing, lead: int
+        self,
+        tx: Tx,
+        run: Run,
+        checked: _Checked | str,
+        standing: Standing,
+        speakers: Sequence[ToolSettings],
+        lead: int,
     ) -> _Checked | None:
         """Return the call if it may run now. The rules may have changed since it was approved."""
-        if run.state is State.RUNNING and (isinstance(checked, str) or not checked.tool.repeatable):
-            await _interrupt(tx, run.id, run.tool, standing, "It was cut off by a restart.")
+        if run.state is State.RUNNING and not run.repeatable:
+            await interrupt(tx, run.session_id, run.id, run.tool, "It was cut off by a restart.")
             return None
         if isinstance(checked, str):
             await tool_runs.finish(tx, run.id, State.REFUSED, f"{checked} Nothing was run.")
             return None
-        rule = permissions.rule_for(checked.tool, self._settings, self._scope.turn.admin, standing)
+        rule = permissions.strictest(
+            permissions.rule_for(checked.tool, settings, self._scope.turn.admin, standing)
+            for settings in speakers
+        )
         if rule == "deny":
             where = "until the plan is approved" if standing.planning else "here"
             refusal = f"{run.tool} is not allowed {where}."
         else:
             earlier = await tool_runs.admitted(tx, lead, but=run.id)
-            refusal = permissions.exceeded_limit(run.tool, earlier, self._settings)
+            refusal = max(permissions.exceeded_limit(run.tool, earlier, one) for one in speakers)
         if refusal:
             await tool_runs.finish(tx, run.id, State.REFUSED, f"{refusal} Nothing was run.")
         elif rule == "ask" and run.decided_by is None:
-            await approvals.ask(tx, run, checked.arguments, standing, self._settings)
+            settings = max(speakers, key=lambda one: one.approvers == "admins")
+            await approvals.ask(tx, run, checked.arguments, standing, settings)
         else:
             return checked
         return None
@@ -141,8 +162,7 @@ class Execution:
         if text is None:
             return
         if state is State.INTERRUPTED:
-            standing = await permissions.standing_of(tx, self._scope.session.id)
-            await _interrupt(tx, use.run_id, tool.spec.name, standing, text)
+            await interrupt(tx, self._scope.session.id, use.run_id, tool.spec.name, text)
         else:
             await tool_runs.finish(tx, use.run_id, state, text)
 
@@ -189,7 +209,9 @@ def _storable_result(text: str) -> str:
     return text if text.strip() else "(no output)"
 
 
-async def _interrupt(tx: Tx, run_id: int, name: str, standing: Standing, cause: str) -> None:
+async def interrupt(tx: Tx, session_id: int, run_id: int, name: str, cause: str) -> None:
+    """Tell the model and the chat that a call's effect is in doubt."""
+    standing = await permissions.standing_of(tx, session_id)
     doubt = "It may or may not have taken effect, and was not run again."
     result = f"This call was interrupted. {cause} {doubt} Check before you repeat it."
     await tool_runs.finish(tx, run_id, State.INTERRUPTED, result)

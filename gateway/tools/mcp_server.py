@@ -7,6 +7,7 @@ import json
 import re
 import time
 import zlib
+from collections.abc import Container
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -36,11 +37,11 @@ LONGEST_RETRY_SECONDS = 60.0
 LONGEST_NAME = 64  # what model APIs accept
 
 
-def tool_name(server: str, name: str) -> str:
+def tool_name(server: str, name: str, taken: Container[str]) -> str:
     whole = f"{server}__{name}"
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", whole)
-    if safe == whole and len(safe) <= LONGEST_NAME:
-        return whole
+    if safe not in taken and len(safe) <= LONGEST_NAME:
+        return safe
     return f"{safe[: LONGEST_NAME - 9]}_{zlib.crc32(storable(whole).encode()):08x}"
 
 
@@ -112,13 +113,15 @@ class McpServer:
             self._adopt(listing)
 
     def _adopt(self, listing: str) -> None:
-        self._listing = listing
-        self.tools = {tool.spec.name: tool for tool in map(self._tool, json.loads(listing))}
+        self._listing, self.tools = listing, {}
+        for listed in json.loads(listing):
+            offered_as = tool_name(self._name, listed["name"], self.tools)
+            self.tools[offered_as] = self._tool(offered_as, listed)
         self.known.set()
 
-    def _tool(self, listed: Json) -> Tool:
+    def _tool(self, offered_as: str, listed: Json) -> Tool:
         name, parameters = listed["name"], {"properties": {}} | listed["parameters"]
-        spec = ToolSpec(tool_name(self._name, name), listed["description"], parameters)
+        spec = ToolSpec(offered_as, listed["description"], parameters)
         read_only = listed["read_only"] or matches(name, self._settings.read_only)
         return Tool(spec, partial(self._call, name), "ask", read_only, repeatable=read_only)
 

@@ -7,13 +7,12 @@ from fnmatch import fnmatchcase
 from gateway.domain.errors import Superseded
 from gateway.domain.sessions import Session
 from gateway.settings.tools import AgentType, Rules, ToolSettings
-from gateway.store import children, plans, sessions
+from gateway.store import children, plans, sessions, tool_rules
 from gateway.store.children import Brief
 from gateway.store.database import Tx
 from gateway.store.plans import Plan
 from gateway.tools.base import Rule, Tool
 
-NARROWING_KEY = "tool_rules"  # in a session's metadata: "ask" or "deny", by pattern
 GENERAL = "general"  # the type of subagent that needs no configuration
 _STRICTEST_FIRST: tuple[Rule, ...] = ("deny", "ask", "allow")
 _FOR_PEOPLE_ONLY = ("reminders", "plan")
@@ -26,6 +25,7 @@ class Standing:
     line: Sequence[Session]  # itself, then its ancestors
     briefs: Sequence[Brief] = ()  # of each of those that is a child
     plan: Plan | None = None  # the open plan that it works under
+    narrowing: Sequence[tuple[str, Rule]] = ()  # by pattern
 
     @property
     def top(self) -> Session:
@@ -49,7 +49,8 @@ async def standing_of(tx: Tx, session_id: int) -> Standing:
         if (above := session.parent_id) and (brief := await children.brief_of(tx, session.id)):
             briefs.append(brief)
     scheduled = any(brief.lead_turn_id is None for brief in briefs)
-    return Standing(line, briefs, None if scheduled else await plans.current(tx, line[-1].id))
+    plan = None if scheduled else await plans.current(tx, line[-1].id)
+    return Standing(line, briefs, plan, await tool_rules.of_session(tx, line[-1].id))
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -72,11 +73,8 @@ def _rule_in(rules: Rules, name: str) -> Rule | None:
     return _STRICTEST_FIRST[min(found)[2]] if found else None
 
 
-def narrowing_of(session: Session) -> dict[str, Rule]:
-    written = session.metadata.get(NARROWING_KEY)  # An import may have put anything there.
-    if not isinstance(written, dict):
-        return {}
-    return {pattern: rule for pattern, rule in written.items() if rule in ("ask", "deny")}
+def strictest(rules: Iterable[Rule]) -> Rule:
+    return min(rules, key=_STRICTEST_FIRST.index)
 
 
 def agent_type(settings: ToolSettings, name: str) -> AgentType | None:
@@ -88,13 +86,8 @@ def rule_for(tool: Tool, settings: ToolSettings, admin: bool, standing: Standing
     rule = configured_rule(name, tool.default, settings, admin)
     if rule == "deny" or _out_of_reach(tool, settings, standing):
         return "deny"
-    narrowed = [
-        narrower
-        for session in standing.line
-        for pattern, narrower in narrowing_of(session).items()
-        if fnmatchcase(name, pattern)
-    ]
-    return min([rule, *narrowed], key=_STRICTEST_FIRST.index)
+    own = (narrower for pattern, narrower in standing.narrowing if fnmatchcase(name, pattern))
+    return strictest([rule, *own])
 
 
 def _out_of_reach(tool: Tool, settings: ToolSettings, standing: Standing) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from gateway.domain.backend import ToolSpec
 from gateway.domain.channel import Button
 from gateway.domain.errors import BadInput
-from gateway.domain.sessions import Ending, Turn
+from gateway.domain.sessions import Ending, Session, Turn
 from gateway.domain.text import literal
-from gateway.store import outbox, plans
+from gateway.store import inbox, outbox, plans
 from gateway.store.database import Tx
 from gateway.store.plans import Plan, Todo
 from gateway.tools.base import Tool, Use, schema
@@ -91,17 +91,30 @@ PLAN = Tool.in_store(
 
 
 def carries_out(turn: Turn, plan: Plan) -> bool:
-    """A turn that was already under way at the approval is still a drafting turn."""
-    return plan.state in ("approved", "executing") and turn.first_number > plan.approved_after
+    """Only the approval's own turn begins the work, not one that was under way or waiting."""
+    begins = plan.state == "approved" and turn.kind == "task"
+    return (begins or plan.state == "executing") and turn.first_number > plan.approved_after
 
 
-async def settle(tx: Tx, turn: Turn, ending: Ending) -> None:
+def entry_name(plan: Plan, step: str) -> str:
+    """For what a plan puts in the inbox, so that `cancel` can find it."""
+    return f"plan {plan.id} {step}"
+
+
+async def cancel(tx: Tx, session: Session, plan: Plan) -> None:
+    """What it had queued goes too, since that would now run with every tool."""
+    await plans.move(tx, plan, "cancelled")
+    waiting, name = await inbox.waiting(tx, session), entry_name(plan, "")
+    await inbox.cancel(tx, [entry for entry in waiting if name in entry.message.id])
+
+
+async def settle(tx: Tx, session: Session, turn: Turn, ending: Ending) -> None:
     """A plan is complete once a turn that carries it out answers and leaves no to-do of it open."""
     plan = await plans.current(tx, turn.session_id)
     if plan is None or plan.state == "draft":
         return
     if ending == "stopped":
-        await plans.move(tx, plan, "cancelled")
+        await cancel(tx, session, plan)
     elif ending == "answered" and carries_out(turn, plan):
         todos = await plans.todos(tx, turn.session_id)
         if all(todo.state == "done" or todo.number <= plan.approved_after for todo in todos):

@@ -73,6 +73,11 @@ def _describe(job: Job, timezone: str) -> str:
 def _asked_for(use: Use, timezone: str) -> Job:
     arguments, turn = use.arguments, use.scope.turn
     kind: Kind = "task" if arguments.get("task") else "reminder"
+    if kind == "task" and use.speakers > 1:
+        raise BadInput(
+            "Several people spoke in this turn, and a task runs with its maker's rights. "
+            "Tell whoever wants it to ask again."
+        )
     job = new_job(use.scope.session, kind, arguments.get("text", ""), arguments, timezone)
     person_id = turn.person.id if turn.person else None
     return replace(job, person_id=person_id, first_number=turn.first_number, number=use.number)

@@ -12,6 +12,7 @@ from gateway.store.children import Brief
 from gateway.store.database import Tx
 from gateway.store.tool_runs import State
 from gateway.tools.base import Tool, Use, schema
+from gateway.tools.execution import interrupt
 from gateway.tools.permissions import GENERAL, agent_type
 
 SILENCE = "NOTHING_TO_REPORT"
@@ -120,10 +121,19 @@ def is_silence(text: str) -> bool:
 async def drop_calls(tx: Tx, session_id: int) -> None:
     """Close what an ended turn left open, so that no approval or subagent outlives it."""
     for run in await tool_runs.unfinished(tx, session_id):
-        state = State.INTERRUPTED if run.state is State.RUNNING else State.CANCELLED
-        await tool_runs.finish(tx, run.id, state, "The turn ended first.")
+        if run.state is State.RUNNING and not run.repeatable:
+            await interrupt(tx, session_id, run.id, run.tool, "Its turn ended first.")
+        else:
+            await tool_runs.finish(tx, run.id, State.CANCELLED, "Its turn ended first.")
         if run.child_id:
             await stop(tx, run.child_id)
+
+
+async def release_parents(tx: Tx) -> None:
+    """Wake the turns that wait for a subagent which an erasure or a redaction has ended."""
+    for run in await tool_runs.abandoned(tx):
+        await tool_runs.finish(tx, run.id, State.CANCELLED, "The subagent was removed.")
+        await turns.resume(tx, run.session_id)
 
 
 async def stop(tx: Tx, child_id: int) -> None:

@@ -71,7 +71,9 @@ class Toolbox:
             return any(permissions.rule_for(tool, settings, r, standing) != "deny" for r in roles)
 
         standing = Standing([session])
-        if session.parent_id or usable(planning.PLAN, standing):
+        # A plain chat is spared this read. One that has narrowed its rules has been renewed.
+        special = session.parent_id or scope.turn.kind == "task" or session.epoch
+        if special or usable(planning.PLAN, standing):
             standing = await self._standing(scope)
         tools = [tool for tool in (await self.catalog()).values() if usable(tool, standing)]
         notes = [
@@ -98,7 +100,7 @@ class Toolbox:
         After a crash, or when a parked turn is resumed, this is called again with the same calls.
         """
         tools = await self.catalog()
-        return await Execution(self._runtime.db, tools, scope, number, calls).results()
+        return await Execution(self._runtime, tools, scope, number, calls).results()
 
     async def turn_ended(
         self, tx: Tx, session: Session, turn: Turn, ending: Ending, text: str
@@ -109,4 +111,4 @@ class Toolbox:
         if session.parent_id:
             await subagents.report(tx, session, turn, ending, text)
         else:
-            await planning.settle(tx, turn, ending)
+            await planning.settle(tx, session, turn, ending)

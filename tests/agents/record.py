@@ -136,19 +136,9 @@ class Recorder:
             await self.ask("unconfigured", **unset.get(self.api, {"api_key": None}))
 
 
-class LenientServer(ModelServer):
-    """Claude Code sends some messages as plain strings, which the Messages API allows."""
-
-    def _check(self, api, seen):
-        for message in seen.body["messages"]:
-            if seen.api == "anthropic" and isinstance(message["content"], str):
-                message["content"] = [{"type": "text", "text": message["content"]}]
-        super()._check(api, seen)
-
-
 async def main(programs, *apis):
     for api in apis or PROGRAMS:
-        async with LenientServer() as server:
+        async with ModelServer() as server:
             with tempfile.TemporaryDirectory(prefix="recording") as folder:
                 recorder = Recorder(api, Path(programs).absolute(), server, Path(folder))
                 for part in (recorder.conversation, recorder.tools, recorder.failures):

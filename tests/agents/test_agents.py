@@ -21,6 +21,7 @@ from gateway.domain.backend import (
 )
 from gateway.domain.errors import ConfigError
 from gateway.domain.messages import ToolCall
+from gateway.settings.loading import secrets_in
 from gateway.settings.models import ModelSettings
 from tests.agents.replay import STREAMS, Agent, resumed, running
 from tests.support.waiting import until
@@ -103,6 +104,24 @@ async def test_a_retry_does_not_put_the_message_into_the_session_again(agent):
         await ask(agent, backend=backend, history=HISTORY, resume=first.resume)
     await ask(agent, backend=backend, history=HISTORY, resume=first.resume)
     assert resumed(agent.calls[-1]) is None
+
+
+async def test_nor_does_a_retry_after_a_time_out(agent):
+    agent.plays("first", "hang", "second")
+    backend = backend_for(agent)
+    first = await ask(agent, backend=backend)
+    call = asyncio.create_task(ask(agent, backend=backend, history=HISTORY, resume=first.resume))
+    await until(lambda: len(agent.calls) == 2)
+    call.cancel()
+    await asyncio.wait([call])
+    await ask(agent, backend=backend, history=HISTORY, resume=first.resume)
+    assert resumed(agent.calls[-1]) is None
+
+
+def test_the_secrets_among_its_variables_are_known_before_it_first_runs(agent):
+    env = {"A": "file:/a", "OAUTH_TOKEN": "written-out", "REGION": "eu-central-1"}
+    found = secrets_in(ModelSettings(**agent.settings(env=env)))
+    assert [key for key, _ in found] == ["options.env.A", "options.env.OAUTH_TOKEN"]
 
 
 async def test_an_id_that_this_agent_cannot_have_issued_is_not_used(agent):

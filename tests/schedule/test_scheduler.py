@@ -159,6 +159,8 @@ async def test_a_job_timed_by_a_clock_far_ahead_is_timed_again(bench, start):
 async def test_a_recurring_reminder_follows_the_chats_zone(bench, start):
     await add(bench, cron="15 7 1 7 *")
     await start()
+    bench.configure(chat={"timezone": "Europe/Oslo"})
+    await becomes(bench, ["07:15 Europe/Oslo"])
     await bench.db.write(chats.set_timezone, (await bench.session()).chat_id, "Asia/Tokyo")
     await becomes(bench, ["07:15 Asia/Tokyo"])
 
@@ -179,6 +181,15 @@ async def test_a_time_is_read_in_the_chats_zone(bench):
     bench.configure(chat={"timezone": "Asia/Tokyo"})
     assert "07:15 Asia/Tokyo" in await add(bench, at="2090-01-02 07:15")
     assert (await only_job(bench)).due_at % DAY == 22.25 * 3600
+
+
+@pytest.mark.parametrize(
+    ("at", "utc"), [("2090-03-12 02:30", "07:30"), ("2090-11-05 01:30", "05:30")]
+)
+async def test_a_single_time_that_the_clocks_skip_or_repeat_is_read_as_cron_would(bench, at, utc):
+    bench.configure(chat={"timezone": "America/New_York"})
+    await add(bench, at=at)
+    assert local(replace(await only_job(bench), timezone="UTC")) == f"{utc} UTC"
 
 
 @pytest.mark.parametrize(
@@ -243,6 +254,15 @@ async def test_a_task_neither_overlaps_nor_makes_jobs_nor_speaks_without_news(be
     await task_turn(bench)
     await bench.command(f"/reminders cancel {(await only_job(bench)).id}")
     assert not await bench.rows("SELECT 1 FROM turns WHERE finished_at IS NULL")
+
+
+async def test_in_private_a_person_can_approve_for_a_task_that_they_did_not_make(bench, start):
+    bench.add_tool("act", default="ask")
+    await add(bench, cron=YEARLY, task=True)
+    await start()
+    await bench.call(await task_turn(bench), ("act", {}))
+    await bench.db.write(lambda tx: tx.execute("UPDATE tool_runs SET person_id = NULL"))
+    assert "Approved" in await bench.command("/approve")
 
 
 @pytest.mark.parametrize("task", [False, True])

@@ -1,7 +1,7 @@
 """A real MCP server, built with the official SDK.
 
-`python mcp_server.py FOLDER` speaks over stdio, and with a PORT added over HTTP on loopback, where
-it wants TOKEN. Notes go to FOLDER/notes, so that a test can count side effects.
+`python mcp_server.py FOLDER` speaks over stdio. `over_http` serves it in this process, on loopback,
+where it wants TOKEN. Notes go to FOLDER/notes, so that a test can count side effects.
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import json
 import os
 import socket
 import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 TOKEN = "stand-in-mcp-token"
@@ -72,10 +73,13 @@ def build(folder):
     return server
 
 
-def serve_http(server, port):
+@asynccontextmanager
+async def over_http(folder, port=0):
+    """Yield its address. It ends as a killed server would, in the middle of any call."""
     import uvicorn
     from starlette.responses import Response
 
+    server = build(folder)
     app = server.streamable_http_app()
 
     async def guarded(scope, receive, send):
@@ -84,10 +88,21 @@ def serve_http(server, port):
         await (app if allowed else Response(status_code=401))(scope, receive, send)
 
     listener = socket.create_server(("127.0.0.1", port))
-    print(listener.getsockname()[1], flush=True)
-    uvicorn.Server(uvicorn.Config(guarded, log_level="error")).run([listener])
+    config = uvicorn.Config(guarded, log_config=None, access_log=False, lifespan="off", ws="none")
+    config.load()
+    http = uvicorn.Server(config)
+    http.lifespan = config.lifespan_class(config)
+    async with server.session_manager.run():
+        await http.startup([listener])
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        finally:
+            http.servers[0].close()
+            for connection in list(http.server_state.connections):
+                connection.transport.abort()
+            for task in http.server_state.tasks:
+                task.cancel()
 
 
 if __name__ == "__main__":
-    built = build(Path(sys.argv[1]))
-    serve_http(built, int(sys.argv[2])) if sys.argv[2:] else built.run()
+    build(Path(sys.argv[1])).run()

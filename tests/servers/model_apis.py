@@ -186,7 +186,8 @@ class Messages:
         for message in seen.body["messages"]:
             require(message["content"], "All messages must have non-empty content.")
             read = self.read_assistant if message["role"] == "assistant" else self.read_user
-            read(talk, message["content"])
+            content = message["content"]
+            read(talk, [{"type": "text", "text": content}] if isinstance(content, str) else content)
         talk.end()
 
     def read_user(self, talk, blocks):

@@ -8,13 +8,13 @@ import re
 from contextlib import asynccontextmanager
 from itertools import count, takewhile
 
+from gateway.admin import control
 from gateway.backends.registry import Backends
 from gateway.conversation.commands import tools as tool_commands
 from gateway.conversation.commands.base import Answer, Call
 from gateway.domain.backend import ToolSpec
 from gateway.domain.keys import SessionKey
 from gateway.domain.messages import Message, ToolCall
-from gateway.domain.observer import Observer
 from gateway.memory.recall import Recall
 from gateway.memory.service import Memory
 from gateway.runtime import Runtime
@@ -24,6 +24,7 @@ from gateway.store import claims, inbox, log, people, sessions, tool_runs, turns
 from gateway.tools.base import Scope, Tool, schema
 from gateway.tools.toolbox import Toolbox
 from tests.servers import model
+from tests.support.memory import Troubles
 from tests.support.waiting import until
 
 ANN, BOB = "telegram:1", "telegram:2"
@@ -56,15 +57,23 @@ def shown(gateway, text, chat):
     return until(lambda: next((one for one in gateway.telegram.texts(chat) if text in one), None))
 
 
-class Troubles(Observer):
-    def __init__(self):
-        self.open = {}
+@asynccontextmanager
+async def terminal(gateway):
+    """Yield a function that types a line, and returns the first reply that holds a given text."""
+    async with (
+        control.connect(gateway.state_dir) as http,
+        http.ws_connect(f"{control.URL}/terminal?key=terminal:main") as socket,
+    ):
 
-    def trouble(self, cause, text):
-        self.open[cause] = text
+        async def say(line, awaited):
+            await socket.send_json({"say": line, "name": "Ann"})
+            while True:
+                frame = await socket.receive_json()
+                await socket.send_json({"shown": frame.get("id", "")})
+                if awaited in frame.get("reply", ""):
+                    return frame
 
-    def resolved(self, cause):
-        self.open.pop(cause, None)
+        yield say
 
 
 class Bench:
@@ -99,18 +108,24 @@ class Bench:
         key = SessionKey.parse(key)
         return await self.db.write(sessions.ensure, key, private=not key.chat_id.startswith("-"))
 
-    async def turn(self, key=ANN, who=ANN, admin=False):
-        """Begin a turn, or take up the session's open one as a restarted daemon would."""
+    async def turn(self, key=ANN, who=ANN, admin=False, after=()):
+        """Begin a turn, or take up the session's open one as a restarted daemon would.
+
+        The turn also answers the people in `after`, who spoke before `who`.
+        """
         session = await self.session(str(key))
 
         async def begin(tx):
             turn = await turns.current(tx, session.id)
             if turn is None:
+                kind = "message"
                 for entry in await inbox.waiting(tx, session):
+                    kind = "task" if entry.kind is inbox.Kind.TASK else kind
                     await inbox.take(tx, entry.id)
-                person = await people.save(tx, who, who)
-                (first,) = await log.append(tx, session.id, [Message("user", "please")])
-                turn = await turns.start(tx, session.id, "message", person, admin, first.number)
+                askers = [await people.save(tx, one, one) for one in (*after, who)]
+                asked = [Message("user", "please", person_id=one.id) for one in askers]
+                first, *_ = await log.append(tx, session.id, asked)
+                turn = await turns.start(tx, session.id, kind, askers[-1], admin, first.number)
             claim = await claims.take(tx, "here", turns.CLAIM, session.id)
             return Scope(session, turn, claim, self.config.current.profile(session, turn.person))
 

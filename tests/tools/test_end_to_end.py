@@ -2,12 +2,12 @@ import asyncio
 
 import pytest
 
-from gateway.admin import control
 from gateway.domain.messages import ToolCall
-from tests.servers import mcp_server
+from gateway.schedule import scheduler
+from gateway.store import children
 from tests.servers.model import Answer
 from tests.support.acting import do, obedient, shown
-from tests.support.gateway import ADMIN, MEMBER, OTHER, SLACK_MEMBER
+from tests.support.gateway import MEMBER, OTHER
 from tests.support.waiting import until
 
 LIST = ("reminders", {"action": "list"})
@@ -33,78 +33,6 @@ async def test_the_loop_works_on_every_api_and_ends_at_the_step_limit(gateway, a
     assert "3" in await gateway.ask("Go on for ever")
     states = await gateway.rows("SELECT state FROM tool_runs ORDER BY id")
     assert [state for (state,) in states[3:]] == ["done", "refused", "refused"] * 3
-
-
-async def test_calls_approvals_and_subagents_survive_a_kill(gateway, tmp_path):
-    notes, slack_dm = tmp_path, f"D{SLACK_MEMBER[1:]}"
-    gateway.add_slack()
-    await gateway.spawn(
-        mcp={"notes": {"command": mcp_server.command(notes)}},
-        tools={"allow": ["notes__look", "delegate"], "admins": {"allow": ["notes__write"]}},
-        models={"main": {"price": {"input": 1, "output": 1}}},
-    )
-    writing = ("notes__write", {"text": "half done", "until": "never"})
-    reading = ("notes__look", {"text": "long ", "until": "restarted", "times": 60_000})
-    await gateway.telegram.say(ADMIN, do(writing, reading))
-    await gateway.telegram.say(MEMBER, do(("notes__write", {"text": "approved"})))
-    await gateway.slack.say(SLACK_MEMBER, slack_dm, do(("notes__write", {"text": "denied"})))
-    task = do(("notes__look", {"text": "the child's", "until": "restarted"}))
-    await gateway.telegram.say(OTHER, do(("delegate", {"task": task, "description": "Look"})))
-    await until(lambda: len(mcp_server.notes(notes)) == 3)
-    await shown(gateway, "May I run notes__write?", MEMBER)
-    await until(lambda: gateway.slack.texts(slack_dm))
-
-    await gateway.kill()
-    (notes / "restarted").touch()
-    await gateway.spawn()
-
-    assert "interrupted" in await shown(gateway, "Results:", ADMIN)
-    await shown(gateway, "notes__write was interrupted", ADMIN)
-    logged = await gateway.messages(f"telegram:{ADMIN}")
-    assert logged[3].content == "long " * 60_000
-    assert max(len(seen.raw) for seen in gateway.model.requests) < 150_000
-    assert "notes__write: interrupted" in await gateway.ask("/tools", ADMIN)
-
-    await gateway.telegram.press(MEMBER, "Approve")
-    await shown(gateway, "Results: wrote approved", MEMBER)
-    await gateway.telegram.press(MEMBER, "Approve")
-    await shown(gateway, "No such request", MEMBER)
-    await gateway.slack.press(SLACK_MEMBER, slack_dm, "Deny")
-    await until(lambda: "Results: The person denied" in gateway.slack.texts(slack_dm)[-1])
-    written = [note for note in mcp_server.notes(notes) if not note.startswith("looked")]
-    assert written == ["half done", "approved"]
-
-    await shown(gateway, "Results: Results: the child's", OTHER)
-    assert not any(text.startswith("Results: the child") for text in gateway.telegram.texts(OTHER))
-    parent = await gateway.session(f"telegram:{OTHER}")
-    ((state, cost),) = await gateway.rows("SELECT state, cost FROM sessions WHERE parent_id > 0")
-    ((own,),) = await gateway.rows("SELECT SUM(cost) FROM calls WHERE session_id = ?", parent.id)
-    assert state == "completed" and cost > 0 and parent.cost == pytest.approx(own + cost)
-    assert await gateway.stop() == 0
-
-
-async def test_a_plan_to_dos_and_a_sessions_rules_survive_a_kill(gateway):
-    await gateway.spawn(tools={"allow": ["plan", "todos"]})
-    step = do(("todos", {"items": [{"text": "Pack *all* bags", "state": "in_progress"}]}))
-    await gateway.ask(step, OTHER)
-    await gateway.ask("/tools deny reminders", OTHER)
-    await gateway.ask("/plan " + do(("plan", {"text": step})))
-    await shown(gateway, "Results:", MEMBER)
-    assert gateway.model.requests[-1].tools == ["search_memory", "plan"]
-
-    await gateway.kill()
-    await gateway.spawn()
-
-    await gateway.settled(f"telegram:{OTHER}")
-    assert "Pack *all* bags (in progress)" in await gateway.ask("/todos", OTHER)
-    assert "not allowed here" in await gateway.ask(do(LIST), OTHER)
-    await gateway.settled()
-    assert "until the plan is approved" in await gateway.ask(step)
-    await gateway.telegram.press(MEMBER, "Approve")
-    await shown(gateway, "Results: in_progress", MEMBER)
-    assert "executing" in await gateway.ask("/plan")
-    await gateway.ask(do(("todos", {"items": [{"text": "Pack", "state": "done"}]})))
-    assert await gateway.rows("SELECT state FROM plans") == [("completed",)]
 
 
 async def test_an_unanswered_request_expires_by_itself(gateway):
@@ -137,22 +65,25 @@ async def test_stop_reaches_a_subagent_and_other_chats_go_on_meanwhile(gateway):
     assert await gateway.ask("Hello") == "Nothing to do."
 
 
-async def test_an_approval_and_a_task_work_from_the_terminal(gateway):
-    await gateway.start(tools={"ask": "reminders"})
-    async with (
-        control.connect(gateway.state_dir) as http,
-        http.ws_connect(f"{control.URL}/terminal?key=terminal:main") as terminal,
-    ):
+async def test_cancelling_a_plan_cuts_off_the_turn_that_drafts_it(gateway):
+    never = asyncio.Event()
+    gateway.model.answer = lambda _: Answer("I shall", hold=never)
+    await gateway.start(tools={"allow": "plan"})
+    await gateway.telegram.say(MEMBER, "/plan Tidy up")
+    await until(lambda: gateway.model.requests)
+    await gateway.telegram.say(MEMBER, "/plan cancel")
+    await shown(gateway, "Cancelled plan 1.", MEMBER)
+    await gateway.settled()
+    gateway.model.answer = obedient
+    assert await gateway.ask(do(LIST)) == "Results: There are no reminders or tasks."
 
-        async def reply_with(text):
-            while True:
-                frame = await terminal.receive_json()
-                await terminal.send_json({"shown": frame.get("id", "")})
-                if text in frame.get("reply", ""):
-                    return frame
 
-        task = {"action": "add", "text": "Tidy up", "task": True, "in_minutes": 0.001}
-        await terminal.send_json({"say": do(("reminders", task)), "name": "Ann"})
-        (_, approve), _ = (await reply_with("May I run"))["buttons"]
-        await terminal.send_json({"say": approve, "name": "Ann"})
-        await reply_with("Nothing to do.")
+async def test_a_turn_goes_on_when_its_subagent_is_erased(gateway, monkeypatch):
+    monkeypatch.setattr(scheduler, "LONGEST_SLEEP_SECONDS", 0.05)
+    await gateway.start(tools={"allow": "delegate", "ask": "search_memory"})
+    task = do(("search_memory", {"query": "boat"}))
+    await gateway.telegram.say(MEMBER, do(("delegate", {"task": task})))
+    await shown(gateway, "May ", MEMBER)
+    (child,) = await gateway.read(children.of_parent, (await gateway.session()).id)
+    assert (await gateway.cli("sessions", "erase", child.key, "--yes")).code == 0
+    await shown(gateway, "Results: The subagent", MEMBER)

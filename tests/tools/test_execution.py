@@ -111,6 +111,18 @@ async def test_after_a_crash_results_are_reused_and_only_safe_calls_run_again(be
     assert "`write` was interrupted" in (await bench.said())[-1]
 
 
+async def test_stopping_in_the_middle_of_a_side_effect_says_that_it_is_in_doubt(bench):
+    ran = [bench.add_tool("read", hang, repeatable=True), bench.add_tool("write", hang)]
+    scope = await bench.turn()
+    running = asyncio.create_task(bench.call(scope, ("read", {}), ("write", {})))
+    await until(lambda: all(ran))
+    running.cancel()
+    await bench.end(scope, "stopped")
+    assert await bench.states() == ["cancelled", "interrupted"]
+    _, notice = await bench.said()
+    assert "`write` was interrupted" in notice
+
+
 async def test_a_turn_that_lost_its_claim_runs_nothing(bench):
     ran, scope = bench.add_tool("act"), await bench.turn()
     await bench.db.write(turns.interrupt, scope.session.id)

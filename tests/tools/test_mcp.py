@@ -3,23 +3,11 @@ import json
 import os
 import signal
 import sys
-from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
 
 from gateway.tools import mcp_server as supervision
 from tests.servers import mcp_server
 from tests.support.waiting import until
-
-
-@asynccontextmanager
-async def over_http(folder, port=0):
-    process = await asyncio.create_subprocess_exec(
-        *mcp_server.command(folder), str(port), stdout=asyncio.subprocess.PIPE
-    )
-    try:
-        yield int(await process.stdout.readline())
-    finally:
-        process.kill()
-        await process.wait()
 
 
 async def test_a_stdio_server_is_used_restarted_and_given_no_secrets(bench, tmp_path, monkeypatch):
@@ -38,8 +26,10 @@ async def test_a_stdio_server_is_used_restarted_and_given_no_secrets(bench, tmp_
     catalog = await bench.toolbox.catalog()
     assert catalog["notes__look"].read_only and not catalog["notes__write"].read_only
     assert catalog["notes__look"].default == "ask"
-    (odd,) = (name for name in catalog if name.startswith("notes__always_fails"))
-    assert "the notebook is full" in await bench.result(scope, odd)
+    assert "the notebook is full" in await bench.result(scope, "notes__always_fails")
+    bench.configure(tools={"allow": "notes__*", "deny": "notes__always.fails"})
+    assert "not allowed" in await bench.result(scope, "notes__always_fails")
+    bench.configure(tools={"allow": "notes__*"})
     assert "image left out" in await bench.result(scope, "notes__picture")
     assert "'text' is a required" in await bench.result(scope, "notes__write")
 
@@ -61,8 +51,7 @@ async def test_a_stdio_server_is_used_restarted_and_given_no_secrets(bench, tmp_
 
 
 async def test_an_http_server_gets_its_token_and_is_found_again(bench, tmp_path):
-    async with over_http(tmp_path) as port:
-        url = f"http://127.0.0.1:{port}/mcp"
+    async with mcp_server.over_http(tmp_path) as url:
         servers = {"web": {"url": url, "token": mcp_server.TOKEN}, "keyless": {"url": url}}
         bench.configure(mcp=servers, tools={"allow": "*"})
         await bench.toolbox.start()
@@ -72,7 +61,7 @@ async def test_an_http_server_gets_its_token_and_is_found_again(bench, tmp_path)
         cut_off = asyncio.create_task(bench.result(scope, "web__write", text="two", until="never"))
         await until(lambda: "two" in mcp_server.notes(tmp_path))
     assert "interrupted" in await cut_off
-    async with over_http(tmp_path, port):
+    async with mcp_server.over_http(tmp_path, urlsplit(url).port):
         assert await bench.result(scope, "web__write", text="three") == "wrote three"
     assert mcp_server.notes(tmp_path) == ["one", "two", "three"]
 
@@ -86,6 +75,8 @@ async def test_a_server_that_cannot_start_is_reported_in_its_own_words(bench):
 
 
 def test_any_name_becomes_one_that_models_accept():
-    names = [supervision.tool_name("s", name) for name in ("a.b", "a/b", "a_b", "é" * 99)]
-    assert len(set(names)) == 4 and names[2] == "s__a_b"
+    names = []
+    for name in ("a.b", "a/b", "a_b", "é" * 99):
+        names.append(supervision.tool_name("s", name, names))
+    assert len(set(names)) == 4 and names[0] == "s__a_b"
     assert all(len(name) <= 64 and name.isascii() and name.isidentifier() for name in names)

@@ -9,6 +9,7 @@ import pytest
 from gateway.domain.errors import BadInput, ConfigError
 from gateway.domain.text import estimate_tokens
 from gateway.settings.tools import McpSettings, ToolSettings
+from gateway.store import children, jobs, sessions
 from gateway.tools import approvals
 from gateway.tools.permissions import configured_rule
 from tests.support.acting import ANN, BOB, GROUP
@@ -33,6 +34,7 @@ async def test_a_plain_chat_gets_three_short_tools(bench):
         ({"deny": "files__write", "admins": {"allow": "*"}}, True, "allow"),
         ({"deny": "files__write", "admins": {"allow": "*"}}, False, "deny"),
         ({"allow": "*", "members": {"ask": "files__*"}}, False, "ask"),
+        ({"allow": "files__*", "deny": "files_.write"}, False, "deny"),
     ],
 )
 def test_the_most_exact_rule_wins_and_then_the_strictest(rules, admin, expected):
@@ -82,10 +84,41 @@ async def test_a_group_has_one_offer_but_each_role_has_its_own_rights(bench):
     assert await bench.result(admin, "todos") == "There are no to-dos."
 
 
+async def test_nobody_borrows_the_profile_of_whoever_spoke_after_them(bench):
+    trusted = {"people": [ANN], "tools": {"allow": ["act", "delegate"], "approvers": "asker"}}
+    rules = {"allow": "delegate", "approvers": "admins"}
+    bench.configure(tools=rules, profiles={"trusted": trusted})
+    ran = bench.add_tool("act", default="deny")
+    bench.add_tool("risk", default="ask")
+    both = await bench.turn(GROUP, ANN, after=[BOB])
+    assert "not allowed" in await bench.result(both, "act")
+    await bench.call(both, ("delegate", {"task": "act"}), ("risk", {}))
+    (child,) = await bench.db.read(children.of_parent, both.session.id)
+    assert "not allowed" in await bench.result(await bench.turn(child.key), "act") and not ran
+    with pytest.raises(BadInput, match="Only an admin"):
+        await bench.command("/approve", GROUP, ANN)
+    await bench.end(both, "stopped")
+    assert await bench.result(await bench.turn(GROUP, ANN), "act") == "act ran"
+
+
+async def test_nobody_makes_a_task_in_the_name_of_whoever_spoke_after_them(bench):
+    both, job = await bench.turn(GROUP, ANN, after=[BOB]), {"text": "act", "in_minutes": 1}
+    assert "Several" in await bench.result(both, "reminders", action="add", task=True, **job)
+    await bench.result(both, "reminders", action="add", **job)
+    assert [job.kind for job in await bench.db.read(jobs.everything)] == ["reminder"]
+
+
+async def test_a_reload_reaches_a_turn_that_is_under_way(bench):
+    ran, scope = bench.add_tool("act"), await bench.turn()
+    bench.configure(tools={"deny": "act"})
+    assert "not allowed" in await bench.result(scope, "act") and not ran
+
+
 async def test_a_session_can_narrow_its_rules_but_not_widen_them(bench):
     ran, scope = bench.add_tool("act"), await bench.turn()
     await bench.command("/tools deny a*")
     await bench.command("/tools ask todos")
+    await bench.db.write(sessions.set_metadata, scope.session.id, {})
     assert "not allowed" in await bench.result(scope, "act") and not ran
     assert await bench.offered(await bench.turn()) == ["search_memory", "remember", "reminders"]
     with pytest.raises(BadInput):
@@ -172,8 +205,8 @@ async def test_an_approval_outlives_neither_its_turn_nor_its_rule(bench):
 
 async def test_the_question_shows_all_that_would_run(bench):
     bench.add_tool("act", default="ask")
-    tricky, long = {"text": "```\n\u202eevil"}, {"text": "x" * 5000 + "the end"}
+    tricky, long = {"text": "```\n\u202eevil\ufe01"}, {"text": "x" * 5000 + "the end"}
     await bench.call(await bench.turn(), ("act", tricky), ("act", long))
-    assert '````\n{\n "text": "```\\n\\u202eevil"\n}\n````' in (await bench.said())[0]
+    assert '````\n{\n "text": "```\\n\\u202eevil\\ufe01"\n}\n````' in (await bench.said())[0]
     ((whole,),) = await bench.rows("SELECT document FROM outbox WHERE document IS NOT NULL")
     assert json.loads(whole) == long

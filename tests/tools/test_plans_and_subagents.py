@@ -56,6 +56,51 @@ async def test_a_plan_goes_from_draft_to_completed(bench):
     assert len({run.plan_id for run in await bench.runs()} - {None}) == 1
 
 
+async def approved_plan(bench):
+    """Return the drafting turn, which is still open."""
+    bench.configure(tools=ON)
+    drafting = await bench.turn()
+    await bench.result(drafting, "plan", text="1. Write")
+    await bench.command("/plan approve")
+    return drafting
+
+
+async def test_an_approved_plan_is_carried_out_though_planning_was_since_denied(bench):
+    await bench.end(await approved_plan(bench))
+    bench.configure()
+    acting = await bench.turn()
+    await bench.offered(acting)
+    assert "Remembered" in await bench.result(acting, "remember", text="It is written.")
+
+
+async def test_a_message_that_was_already_waiting_does_not_use_up_the_approval(bench):
+    drafting = await approved_plan(bench)
+    await bench.end(drafting)
+    await bench.db.write(lambda tx: tx.execute("UPDATE inbox SET kind = 'message'"))
+    earlier = await bench.turn()
+    assert "remember" not in await bench.offered(earlier)
+    await bench.end(earlier)
+    assert await plan_states(bench) == ["approved"]
+
+
+@pytest.mark.parametrize("moment", ["goal", "drafting", "approved", "stopped", "executing"])
+async def test_no_work_for_a_plan_goes_on_once_it_is_cancelled(bench, moment):
+    bench.configure(tools=ON)
+    if moment in ("goal", "drafting"):
+        await bench.command("/plan delete it all")
+        if moment == "drafting":
+            await bench.turn()
+    else:
+        drafting = await approved_plan(bench)
+        if moment == "executing":
+            await bench.end(drafting)
+            await bench.offered(await bench.turn())
+    await (bench.end(drafting, "stopped") if moment == "stopped" else bench.command("/plan cancel"))
+    assert await plan_states(bench) == ["cancelled"]
+    assert not await bench.rows("SELECT 1 FROM inbox WHERE state = 'waiting'")
+    assert not await bench.rows("SELECT 1 FROM turns WHERE finished_at IS NULL")
+
+
 async def test_only_the_draft_that_was_read_is_approved_and_only_by_its_owner(bench):
     bench.configure(tools=ON)
     scope = await bench.turn(GROUP)
@@ -66,6 +111,7 @@ async def test_only_the_draft_that_was_read_is_approved_and_only_by_its_owner(be
     with pytest.raises(BadInput, match="Only the person"):
         await bench.command("/plan approve 1.2", GROUP, BOB)
     assert "drastic" in await bench.command("/plan", GROUP)
+    await bench.end(scope)
     await bench.command("/plan cancel", GROUP)
     assert await plan_states(bench, GROUP) == ["cancelled"]
     assert "remember" in await bench.offered(scope)
@@ -101,8 +147,8 @@ async def test_a_child_has_no_more_rights_than_those_above_it(bench):
     assert await bench.offered(grandchild) == ["act", "read"]
     assert "not allowed" in await bench.result(grandchild, "delegate", task="deeper")
     assert await bench.call(grandchild, ("act", {})) is None
-    asked = await bench.rows("SELECT session_id FROM outbox WHERE buttons IS NOT NULL")
-    assert asked == [(parent.session.id,)]
+    ((where, text),) = await bench.rows("SELECT session_id, text FROM outbox WHERE buttons != ''")
+    assert where == parent.session.id and "May the subagent “count” run" in text
     await bench.command("/approve")
     assert await bench.resume(grandchild.session.key) and ran
 

@@ -31,7 +31,7 @@ async def _stop(toolbox: Toolbox, tx: Tx, call: Call) -> str:
     queued = [e for e in await _waiting(tx, call) if call.may_act_for(e.person_id)]
     await inbox.cancel(tx, queued)
     dropped = f" I also dropped {counted(len(queued), 'waiting message')}." if queued else ""
-    if turn and not call.may_act_for(turn.person and turn.person.id):
+    if turn and not call.may_act_for(turn.person.id if turn.person else None):
         return f"Only the person who asked, or an admin, can stop this reply.{dropped}"
     stopped = False
     for child_id in reversed(await sessions.descendants(tx, session.id)):

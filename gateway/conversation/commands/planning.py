@@ -4,23 +4,25 @@ import re
 import time
 from functools import partial
 
-from gateway.conversation.commands.base import Answer, Call, Command, Effect
+from gateway.conversation.commands.base import Answer, Call, Command, Effect, effect
+from gateway.conversation.turn import end_turn
 from gateway.domain.channel import Incoming, Sender
 from gateway.domain.errors import BadInput
 from gateway.runtime import Runtime
-from gateway.store import inbox, plans
+from gateway.store import inbox, plans, sessions, tool_rules, turns
 from gateway.store.database import Tx
 from gateway.store.plans import Plan
 from gateway.tools import permissions, planning
+from gateway.tools.toolbox import Toolbox
 
 # Anything longer is a goal: "/plan cancel my subscriptions".
 _DECISION = re.compile(r"(approve|cancel)(?:\s+(\d+\.\d+))?", re.IGNORECASE)
 
 
-def commands(runtime: Runtime) -> list[Command]:
+def commands(runtime: Runtime, toolbox: Toolbox) -> list[Command]:
     return [
         Command("todos", "Show the to-do list", partial(_todos, runtime)),
-        Command("plan", "Draft a plan before acting", _plan),
+        Command("plan", "Draft a plan before acting", effect(partial(_plan, toolbox))),
     ]
 
 
@@ -37,18 +39,19 @@ async def _todos(runtime: Runtime, call: Call) -> str | Effect:
     raise BadInput("Write `/todos`, or `/todos clear`. To change one, just ask.")
 
 
-async def _plan(call: Call) -> Effect:
-    argument = call.argument.strip()
-
-    async def effect(tx: Tx) -> Answer | str:
-        plan = await plans.current(tx, call.session.id)
-        if decision := _DECISION.fullmatch(argument):
-            return await _decide(tx, call, plan, decision[1].lower(), decision[2])
-        if plan and not argument:
-            return _show(plan)
-        return await _draft(tx, call, plan, argument)
-
-    return effect
+async def _plan(toolbox: Toolbox, tx: Tx, call: Call) -> Answer | str:
+    argument, plan = call.argument.strip(), await plans.current(tx, call.session.id)
+    if not (decision := _DECISION.fullmatch(argument)):
+        return _show(plan) if plan and not argument else await _draft(tx, call, plan, argument)
+    if plan is None:
+        raise BadInput("There is no open plan.")
+    if not call.may_act_for(plan.owner_id):
+        raise BadInput("Only the person who began this plan, or an admin, can decide on it.")
+    if decision[2] and decision[2] != planning.draft_name(plan.id, plan.revision):
+        raise BadInput("The plan has changed since then. `/plan` shows the current one.")
+    if decision[1].lower() == "cancel":
+        return await _cancel(toolbox, tx, call, plan)
+    return await _approve(tx, call, plan)
 
 
 def _show(plan: Plan) -> Answer:
@@ -59,16 +62,16 @@ def _show(plan: Plan) -> Answer:
 
 async def _draft(tx: Tx, call: Call, plan: Plan | None, goal: str) -> str:
     session, person = call.session, call.person
-    own = permissions.Standing([session])
+    own = permissions.Standing([session], narrowing=await tool_rules.of_session(tx, session.id))
     if permissions.rule_for(planning.PLAN, call.profile.tools, call.admin, own) == "deny":
         raise BadInput("Plans are off here. An admin can allow the `plan` tool.")
     if plan and plan.state != "draft":
         raise BadInput("A plan is being carried out. `/plan cancel` ends it.")
-    if plan is None:
-        await plans.begin(tx, session.id, person.id)
+    plan = plan or await plans.begin(tx, session.id, person.id)
     if goal:
         sender = Sender(person.key.partition(":")[2], person.name)
-        message = Incoming(session.key, f"own goal {call.id}", sender, goal, time.time())
+        name = planning.entry_name(plan, f"goal {call.id}")
+        message = Incoming(session.key, f"own {name}", sender, goal, time.time())
         await inbox.add(
             tx, session, inbox.Kind.MESSAGE, message, person_id=person.id, admin=call.admin
         )
@@ -76,16 +79,19 @@ async def _draft(tx: Tx, call: Call, plan: Plan | None, goal: str) -> str:
     return on if goal else f"{on} What shall I plan?"
 
 
-async def _decide(tx: Tx, call: Call, plan: Plan | None, verb: str, draft: str | None) -> str:
-    if plan is None:
-        raise BadInput("There is no open plan.")
-    if not call.may_act_for(plan.owner_id):
-        raise BadInput("Only the person who began this plan, or an admin, can decide on it.")
-    if draft and draft != planning.draft_name(plan.id, plan.revision):
-        raise BadInput("The plan has changed since then. `/plan` shows the current one.")
-    if verb == "cancel":
-        await plans.move(tx, plan, "cancelled")
-        return f"Cancelled plan {plan.id}."
+async def _cancel(toolbox: Toolbox, tx: Tx, call: Call, plan: Plan) -> str:
+    """The turn that works on it ends too. Left running, it would now have every tool."""
+    session, said = await sessions.require(tx, call.session.key), f"Cancelled plan {plan.id}."
+    await planning.cancel(tx, session, plan)
+    turn = await turns.current(tx, session.id)
+    if turn and (turn.kind == "task" or call.may_act_for(turn.person.id if turn.person else None)):
+        await turns.interrupt(tx, session.id)
+        await end_turn(tx, toolbox, session, turn, "stopped", said)
+        return ""  # That notice has taken the place of any preview.
+    return said
+
+
+async def _approve(tx: Tx, call: Call, plan: Plan) -> str:
     if plan.state != "draft":
         raise BadInput("The plan is already approved.")
     if not plan.text:
@@ -95,7 +101,7 @@ async def _decide(tx: Tx, call: Call, plan: Plan | None, verb: str, draft: str |
         tx,
         call.session,
         inbox.Kind.TASK,
-        f"plan {plan.id}",
+        planning.entry_name(plan, "approved"),
         f"The plan is approved. Carry it out now.\n\n{plan.text}",
         person_id=call.person.id,
         admin=call.admin,

@@ -1,7 +1,7 @@
 """Chat commands for tools, approvals and reminders."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from gateway.conversation.commands import planning
@@ -10,7 +10,7 @@ from gateway.domain.channel import Button
 from gateway.domain.errors import BadInput, NotFound
 from gateway.domain.text import literal, shorten
 from gateway.runtime import Runtime
-from gateway.store import children, jobs, sessions, tool_runs
+from gateway.store import children, jobs, sessions, tool_rules, tool_runs
 from gateway.store.database import Tx
 from gateway.store.tool_runs import Run
 from gateway.tools import approvals, permissions, reminders
@@ -32,7 +32,7 @@ def commands(runtime: Runtime, tools: Toolbox) -> list[Command]:
         Command("tools", "Show the tools and their latest uses", partial(_tools, runtime, tools)),
         Command("approve", "Let a tool call run", partial(_decide, approved=True)),
         Command("deny", "Refuse a tool call", partial(_decide, approved=False)),
-        *planning.commands(runtime),
+        *planning.commands(runtime, tools),
         Command("reminders", "List or cancel reminders", partial(_reminders, runtime)),
     ]
 
@@ -50,11 +50,11 @@ async def _tools(runtime: Runtime, tools: Toolbox, call: Call) -> str | Effect:
         case [number] if number.lstrip("#").isdecimal():
             return await runtime.db.read(_one_run, call, number.lstrip("#"))
         case ["reset"]:
-            return lambda tx: _narrow(tx, call, None)
+            return lambda tx: _narrow(tx, call)
         case ["ask" | "deny" as rule, *patterns] if patterns and all(
             map(_PATTERN.fullmatch, patterns)
         ):
-            return lambda tx: _narrow(tx, call, dict.fromkeys(patterns, rule))
+            return lambda tx: _narrow(tx, call, patterns, rule)
     raise BadInput(_TOOLS_USAGE)
 
 
@@ -68,13 +68,12 @@ async def _overview(tx: Tx, call: Call, tools: Iterable[Tool]) -> str:
     def named(wanted: str) -> str:
         return ", ".join(f"`{name}`" for name, rule in rules.items() if rule == wanted)
 
-    own = permissions.narrowing_of(standing.top)
     helpers = (await children.of_parent(tx, call.session.id))[-SHOWN:]
     runs = await tool_runs.recent(tx, call.session.id, SHOWN)
     sections = {
         "Allowed": named("allow") or "none",
         "After approval": named("ask"),
-        "Narrowed here": ", ".join(f"{rule} `{pattern}`" for pattern, rule in own.items()),
+        "Narrowed here": ", ".join(f"{rule} `{pattern}`" for pattern, rule in standing.narrowing),
         "Subagents": "".join(
             f"\n- {literal(one.brief.description)} ({one.brief.type}, {one.state})"
             for one in helpers
@@ -98,19 +97,19 @@ async def _one_run(tx: Tx, call: Call, number: str) -> str:
     raise NotFound("This session's log has no call with that number.")
 
 
-async def _narrow(tx: Tx, call: Call, added: dict[str, str] | None) -> str:
-    """Add to the session's own rules, or with None drop them all."""
-    if not (call.admin or call.session.private):
+async def _narrow(tx: Tx, call: Call, patterns: Sequence[str] = (), rule: str = "") -> str:
+    """Add to the session's own rules, or without patterns drop them all."""
+    if not call.may_act_for(None):
         raise BadInput("In a group, only an admin can change this.")
     session = await sessions.require(tx, call.session.key)
-    metadata = {k: v for k, v in session.metadata.items() if k != permissions.NARROWING_KEY}
-    if added:
-        rules = {**permissions.narrowing_of(session), **added}
-        if len(rules) > MOST_SESSION_RULES:
-            raise BadInput(f"A session has at most {MOST_SESSION_RULES} rules. Try `/tools reset`.")
-        metadata[permissions.NARROWING_KEY] = rules
-    await sessions.set_metadata(tx, session.id, metadata)
-    return "Narrowed. `/tools reset` undoes it." if added else "The configured rules apply again."
+    await sessions.renew(tx, [session.id], "tools")
+    if not patterns:
+        await tool_rules.clear(tx, session.id)
+        return "The configured rules apply again."
+    await tool_rules.add(tx, session.id, patterns, rule)
+    if len(await tool_rules.of_session(tx, session.id)) > MOST_SESSION_RULES:
+        raise BadInput(f"A session has at most {MOST_SESSION_RULES} rules. Try `/tools reset`.")
+    return "Narrowed. `/tools reset` undoes it."
 
 
 async def _reminders(runtime: Runtime, call: Call) -> Answer | Effect:

@@ -29,6 +29,14 @@ CREATE TABLE todos (
     PRIMARY KEY (session_id, place)
 );
 
+-- What a session has chosen to allow less of than its profile does.
+CREATE TABLE tool_rules (
+    session_id BIGINT NOT NULL REFERENCES sessions ON DELETE CASCADE,
+    pattern TEXT NOT NULL,
+    rule TEXT NOT NULL, -- ask or deny
+    PRIMARY KEY (session_id, pattern)
+);
+
 -- Sessions that work for another: subagents, and those in which scheduled tasks run.
 CREATE TABLE children (
     session_id BIGINT PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
@@ -57,6 +65,7 @@ CREATE TABLE tool_runs (
     result TEXT NOT NULL DEFAULT '',
     created_at DOUBLE PRECISION NOT NULL,
     started_at DOUBLE PRECISION,
+    repeatable INTEGER NOT NULL DEFAULT 0, -- cutting it off leaves nothing in doubt
     seconds DOUBLE PRECISION NOT NULL DEFAULT 0,
     child_id BIGINT, -- the subagent that it started
     asked_in BIGINT, -- the session in which an approval was asked for
@@ -67,3 +76,4 @@ CREATE TABLE tool_runs (
 );
 CREATE INDEX tool_runs_by_lead_turn ON tool_runs (lead_turn_id);
 CREATE INDEX tool_runs_asking ON tool_runs (expires_at) WHERE state = 'asking';
+CREATE INDEX tool_runs_delegated ON tool_runs (child_id) WHERE state = 'delegated';
