@@ -8,7 +8,7 @@ from collections.abc import Callable
 from channels.slack import files
 from channels.slack.api import PAGE_SIZE, Api, Refused
 from channels.slack.markdown import escape, split
-from gateway.domain.channel import Document, Draft, Outgoing, SendError, SendLater
+from gateway.domain.channel import Document, Draft, Outgoing, SendError, SendLater, SendUncertain
 from gateway.domain.keys import SessionKey
 from gateway.domain.messages import Json
 from gateway.domain.text import shorten
@@ -34,9 +34,7 @@ class Writer:
         if part.preview:
             if not part.document and await self._replace_preview(part):
                 return part.preview.removeprefix(_STREAM)
-            with contextlib.suppress(Refused):
-                ts = part.preview.removeprefix(_STREAM)
-                await self._api.call("chat.delete", channel=part.key.chat_id, ts=ts)
+            await self._delete(part.key, part.preview)
         if part.unsure and (
             sent := await self._find(part.key, part.created_at, lambda m: _carries(m, part.id))
         ):
@@ -64,9 +62,13 @@ class Writer:
         return await self._post(key, mark, {"text": PLACEHOLDER})
 
     async def update_preview(self, draft: Draft, handle: str, markdown: str) -> None:
-        text = split(markdown)[0]
         # Taken out first: after a failure, nobody knows what the stream shows.
         shown = self._streamed.pop(handle, None)
+        if not markdown:
+            await self._stop_stream(draft.key, handle)
+            await self._delete(draft.key, handle)
+            return
+        text = split(markdown)[0]
         if shown is not None and text.startswith(shown):
             with contextlib.suppress(Refused):  # a stream ends by itself after some minutes
                 if addition := text[len(shown) :]:
@@ -98,8 +100,7 @@ class Writer:
         content = _rendered(part.body, _buttons(part)) | {"metadata": _metadata(part.id)}
         self._streamed.pop(part.preview, None)
         try:
-            if part.preview.startswith(_STREAM):
-                await self._stop_stream(part.key, part.preview)
+            await self._stop_stream(part.key, part.preview)
             await self._rewrite(part.key, part.preview, content)
         except Refused:
             return False
@@ -116,9 +117,16 @@ class Writer:
             await self._api.call("chat.update", **update, **content)
 
     async def _stop_stream(self, key: SessionKey, handle: str) -> None:
-        with contextlib.suppress(Refused):  # it has ended already
-            ts = handle.removeprefix(_STREAM)
-            await self._api.call("chat.stopStream", channel=key.chat_id, ts=ts)
+        if handle.startswith(_STREAM):
+            with contextlib.suppress(Refused):  # it has ended already
+                ts = handle.removeprefix(_STREAM)
+                await self._api.call("chat.stopStream", channel=key.chat_id, ts=ts)
+
+    async def _delete(self, key: SessionKey, handle: str) -> None:
+        with contextlib.suppress(Refused):
+            await self._api.call(
+                "chat.delete", channel=key.chat_id, ts=handle.removeprefix(_STREAM)
+            )
 
     async def _post(self, key: SessionKey, mark: str, content: Json) -> str:
         posted = await self._api.call(
@@ -168,8 +176,9 @@ class Writer:
             if code in _CHAT_IS_GONE:
                 raise
             if code != "thread_not_found":
-                wait = error.retry_after if isinstance(error, SendLater) else 0.0
-                raise SendLater(f"cannot tell whether it was sent: {error}", wait) from None
+                if isinstance(error, SendLater):
+                    raise
+                raise SendUncertain(f"cannot tell whether it was sent: {error}") from None
         return None
 
 

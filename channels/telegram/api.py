@@ -110,6 +110,8 @@ def _classified(error: errors.TelegramError) -> SendError:
             return Unrecognised(f"Telegram does not accept the token. {NEW_TOKEN}")
         case errors.Conflict():
             return Conflict(reason)
+        case errors.Forbidden() | errors.BadRequest() if description != error.message:
+            return SendLater(reason)  # a proxy's page, not Telegram's verdict
         case errors.Forbidden():
             return Undeliverable(reason)
         case errors.BadRequest():

@@ -29,7 +29,7 @@ class Writer:
         self._has_drafts = True
 
     async def send(self, part: Outgoing) -> str:
-        placeholder = "" if part.preview == DRAFT_HANDLE else part.preview
+        placeholder = _placeholder(part.preview)
         if part.document:
             await self._delete(part.key, placeholder)
             return await self._upload(part, part.document)
@@ -46,6 +46,9 @@ class Writer:
         return await self._write(draft.key, Part(PLACEHOLDER))
 
     async def update_preview(self, draft: Draft, handle: str, markdown: str) -> None:
+        if not markdown:  # a draft fades by itself
+            await self._delete(draft.key, _placeholder(handle))
+            return
         latest = split(markdown)[-1]
         # The reply follows in any case, so a preview that is refused is only skipped.
         with contextlib.suppress(Refused):
@@ -123,6 +126,10 @@ class Writer:
                 raise
             return await self._post(method, SessionKey(key.channel, key.chat_id), content, seconds)
         return str(sent["message_id"])
+
+
+def _placeholder(handle: str) -> str:
+    return "" if handle == DRAFT_HANDLE else handle
 
 
 def _place(key: SessionKey) -> Json:

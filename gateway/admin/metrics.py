@@ -1,5 +1,6 @@
 """The figures in Prometheus's format. This needs the extra `metrics`."""
 
+import asyncio
 import contextlib
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -59,6 +60,7 @@ def _present(services: Services, monitor: Monitor, store_up: bool) -> Iterator[M
     yield _gauge("store_up", "1 while the store takes writes.", "", {(): store_up})
     yield _gauge("trouble", "1 for each thing that needs an admin.", "cause", causes)
     yield _gauge("disk_free_bytes", "Free space on the disk of state_dir.", "", {(): free})
+    yield _gauge("tasks", "Tasks in the event loop.", "", {(): len(asyncio.all_tasks())})
 
 
 def _queued(services: Services, queues: list[activity.Queue]) -> Iterator[Metric]:

@@ -54,14 +54,15 @@ def reduce(prompt: Prompt, question: int, *, overflow: bool) -> Window | None:
     """The next smaller window to try: less reasoning, then media, then older turns. Or None."""
     window, messages = prompt.window, prompt.messages
     leaf = messages[-1].number
-    if not overflow:
-        if any(row.shown and row.shown.replay for row in prompt.rows):
-            level = max(window.reduction, Reduction.REASONING)
-            return replace(window, reduction=level, reduced_through=leaf)
-        if any(pictures(message, window) for message in messages):
-            return replace(window, reduction=Reduction.MEDIA, reduced_through=leaf)
-    tokens = prompt.history_tokens
     has_older = messages[0].number < question
+    if not overflow and any(row.shown and row.shown.replay for row in prompt.rows):
+        level = max(window.reduction, Reduction.REASONING)
+        return replace(window, reduction=level, reduced_through=leaf)
+    pictured = [message.number for message in messages if pictures(message, window)]
+    if pictured and not (overflow and has_older):
+        # Providers limit the number and bytes of images, so the turn's own go last.
+        return _without_media(window, question - 1 if pictured[0] < question else leaf)
+    tokens = prompt.history_tokens
     if not has_older and not overflow and len(messages) == 1:
         return None
     budget = tokens if has_older else tokens // 2
@@ -69,15 +70,22 @@ def reduce(prompt: Prompt, question: int, *, overflow: bool) -> Window | None:
     return smaller if sum(_costs(smaller, messages)) < tokens or has_older else None
 
 
+def _without_media(window: Window, through: int) -> Window:
+    return replace(window, reduction=Reduction.MEDIA, reduced_through=through)
+
+
 def _costs(window: Window, messages: Sequence[Message]) -> list[int]:
     return [show(m, window, {}).tokens if m.number >= window.start else 0 for m in messages]
 
 
 def _fit_turn(window: Window, turn: Sequence[Message], budget: int) -> Window:
-    """Shorten a turn that is too much by itself: its texts, then its oldest steps, then more."""
+    """Shorten a turn that is too much by itself: its texts, oldest images and steps, then more."""
     steps = [message.number for message in turn if message.role == "assistant"]
     room = budget // 2 if steps else budget  # A turn that calls tools will go on growing.
     window = _squeeze(window, turn, room, SHORTEST_USEFUL_TEXT)
+    for number in [message.number for message in turn if pictures(message, window)][:-1]:
+        if sum(_costs(window, turn)) > room:
+            window = _without_media(window, number)
     costs = _costs(window, turn)
     excess = sum(costs) - room
     for message, tokens in zip(turn, costs, strict=True):

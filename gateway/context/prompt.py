@@ -8,12 +8,13 @@ from functools import cached_property
 from gateway.context import wording
 from gateway.context.repair import repaired
 from gateway.domain.backend import Image, PromptMessage, Request
-from gateway.domain.messages import Message
+from gateway.domain.messages import Message, ToolCall
 from gateway.domain.text import estimate_tokens
 from gateway.domain.window import Passage, Reduction, Window
 
 MESSAGE_TOKENS = 4  # a role and its delimiters
 IMAGE_TOKENS = 1500
+IMAGE_CHARACTERS = 4 * IMAGE_TOKENS  # what an image takes of its message's limit
 RESULT_SHARE = 3  # a tool's result may take a third of what a person's message may
 
 
@@ -87,26 +88,25 @@ def pictures(message: Message, window: Window) -> list[str]:
         or _reduction(message, window) >= Reduction.MEDIA
     ):
         return []
-    return [one.digest for one in message.attachments if one.kind == "image" and one.digest]
+    digests = [one.digest for one in message.attachments if one.kind == "image" and one.digest]
+    return digests[: max(1, _limit(message, window) // IMAGE_CHARACTERS)]
 
 
 def show(
     message: Message, window: Window, images: Mapping[str, Image], recalled: Sequence[Passage] = ()
 ) -> Row:
-    number, limit, extra = message.number, window.text_limit, 0
+    number, limit, extra = message.number, _limit(message, window), 0
     if window.omitted and window.omitted[0] <= number <= window.omitted[1]:
         return Row(message, None, 0)
-    if window.squeezed and window.squeezed[0] <= number <= window.squeezed[1]:
-        limit = window.squeezed[2]
     said = bool(message.content.strip())
     if message.role == "user" and (said or message.attachments or message.quotes):
         digests = pictures(message, window)
-        text = wording.user_text(message, window, limit, recalled, bool(digests))
+        text = wording.user_text(message, window, limit, recalled, digests)
         shown = PromptMessage("user", text, tuple(images[d] for d in digests if d in images))
         extra = IMAGE_TOKENS * len(digests)
     elif message.role == "assistant" and (said or message.tool_calls):
         shown = _assistant(message, window, limit)
-        extra = sum(10 + estimate_tokens(call.arguments) for call in message.tool_calls)
+        extra = sum(10 + estimate_tokens(call.arguments) for call in shown.tool_calls)
         if shown.replay and shown.tool_calls:  # Reasoning is billed again only within its turn.
             extra += estimate_tokens(str(shown.replay)) // 2
     elif message.role == "tool":
@@ -120,19 +120,35 @@ def show(
 
 def _assistant(message: Message, window: Window, limit: int) -> PromptMessage:
     replay = message.replay
+    calls = tuple(_shortened(call, limit) for call in message.tool_calls)
     if replay and (
         replay.model != window.model
         or len(message.content) > limit
+        or calls != message.tool_calls
         or _reduction(message, window) >= Reduction.REASONING
     ):
         replay = None
     return PromptMessage(
         "assistant",
         wording.clip(message.content, limit) if message.content.strip() else "",
-        tool_calls=message.tool_calls,
+        tool_calls=calls,
         replay=replay.fields if replay else None,
         prefix_changed=message.number < window.fresh_from,
     )
+
+
+def _shortened(call: ToolCall, limit: int) -> ToolCall:
+    """Providers insist on a JSON object, so what is left of the arguments goes inside one."""
+    if len(call.arguments) <= limit:
+        return call
+    excerpt = {"excerpt": wording.clip(call.arguments, limit // RESULT_SHARE)}
+    return ToolCall(call.id, call.name, json.dumps(excerpt, ensure_ascii=False))
+
+
+def _limit(message: Message, window: Window) -> int:
+    if window.squeezed and window.squeezed[0] <= message.number <= window.squeezed[1]:
+        return window.squeezed[2]
+    return window.text_limit
 
 
 def _reduction(message: Message, window: Window) -> Reduction:

@@ -46,9 +46,13 @@ def background(window: Window, shared: str, memory: str, summaries: Sequence[str
 
 
 def user_text(
-    message: Message, window: Window, limit: int, recalled: Sequence[Passage], pictured: bool
+    message: Message,
+    window: Window,
+    limit: int,
+    recalled: Sequence[Passage],
+    pictured: Sequence[str],
 ) -> str:
-    """`pictured` says whether the message's images go along with it."""
+    """`pictured` holds the digests of the images that go along with it."""
     heading = _time(int(message.at // 60), window.timezone)
     if window.named and message.sender:
         heading += f", {_name(message.sender)}"
@@ -61,7 +65,7 @@ def user_text(
     if message.content:
         parts.append(inert(clip(message.content, limit)))
     share = limit // max(1, len(message.attachments))
-    parts += [_attachment(one, share, pictured) for one in message.attachments]
+    parts += [_attachment(one, share, one.digest in pictured) for one in message.attachments]
     return "\n".join(parts)
 
 

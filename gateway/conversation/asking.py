@@ -116,6 +116,7 @@ class Asker:
                 empty = isinstance(cause, _EmptyReply)
                 raise GaveUp(notices.EMPTY if empty else notices.model_failure(cause), str(cause))
             if waited >= TELL_AFTER_SECONDS and self.scope.session.parent_id is None:
+                await self.progress.retract()
                 await self.runtime.db.insist(self._tell_of_delay)
             await asyncio.sleep(pause)
             chain, pause = down, min(pause * 2, LONGEST_RETRY_SECONDS)

@@ -13,6 +13,7 @@ from gateway.domain.channel import (
     Channel,
     ChatMoved,
     Outgoing,
+    Pace,
     SendError,
     SendLater,
     SendUncertain,
@@ -32,6 +33,7 @@ FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 30.0
 PARALLEL_CHATS = 1000
 LONG_REPLY_CHARACTERS = 4000
+HOPELESS_ATTEMPTS = 120  # about an hour
 
 
 class Pacer:
@@ -40,9 +42,17 @@ class Pacer:
     def __init__(self, count_nodes: Callable[[], int]) -> None:
         self._count_nodes = count_nodes
         self._next: defaultdict[str, float] = defaultdict(float)
+        self._previewing: set[int] = set()  # the chats that have just had a preview
 
-    def is_free(self, channel: str) -> bool:
-        return self._next[channel] <= time.monotonic()
+    def allows_preview(self, channel: str, chat_id: int, pace: Pace) -> bool:
+        """Take a slot for one. Previews never queue, and the threads of a chat share its pace."""
+        now = time.monotonic()
+        if chat_id in self._previewing or now < self._next[channel]:
+            return False
+        self._next[channel] = now + pace.overall * self._count_nodes()
+        self._previewing.add(chat_id)
+        asyncio.get_running_loop().call_later(pace.previews, self._previewing.discard, chat_id)
+        return True
 
     async def wait(self, channel: str, spacing: float) -> None:
         if spacing:
@@ -69,6 +79,7 @@ class Delivery:
         self._runtime = runtime
         self._channels = channels
         self._pacer = pacer
+        self._unclear: dict[int, int] = {}  # by parcel: its run of unclear answers
         self.workers = Workers("delivery", self._deliver, PARALLEL_CHATS)
         runtime.db.listen(Signal.DELIVER, self.workers.wake)
 
@@ -101,15 +112,23 @@ class Delivery:
     async def _send(self, parcel: Parcel) -> _Sent | SendError:
         name = parcel.key.channel
         channel = self._channels[name]
+        unclear = self._unclear.pop(parcel.id, 0) + 1
         try:
             await self._pacer.wait(name, channel.pace(parcel.key).overall)
             outgoing, last = _next_part(parcel, await _split(channel, parcel.text))
             sent = _Sent(await channel.send(outgoing), last)
         except SendError as error:
             log.warning("not sent", session=str(parcel.key), error=str(error))
-            kind = "failed" if isinstance(error, Undeliverable) else "retried"
+            failure = error
+            # An outage is waited out. A reply that a working platform chokes on blocks its chat.
+            if isinstance(error, SendUncertain) and channel.health().ok:
+                if unclear < HOPELESS_ATTEMPTS:
+                    self._unclear[parcel.id] = unclear
+                else:
+                    failure = Undeliverable(f"{unclear} attempts in a row failed: {error}")
+            kind = "failed" if isinstance(failure, Undeliverable) else "retried"
             self._runtime.observer.part_sent(name, kind)
-            return error
+            return failure
         except Exception as error:  # A bug that one reply meets must not block its chat for good.
             log.exception("the channel failed", session=str(parcel.key))
             self._runtime.observer.part_sent(name, "failed")

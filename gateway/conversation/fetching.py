@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from gateway.conversation import access, files, intake
+from gateway.conversation import access, intake
+from gateway.conversation.decoding import decode
 from gateway.domain.backend import ModelError
 from gateway.domain.channel import Channel, DownloadFailed, Incoming, RemoteFile
 from gateway.domain.errors import BadInput, ChatkeepError
@@ -22,6 +23,7 @@ from gateway.tools.toolbox import Scope
 log = structlog.get_logger()
 
 PARALLEL_FILES = 8  # in the whole process, which bounds the memory that they take
+PARALLEL_DECODERS = 2
 DOWNLOAD_SECONDS = 180
 _DEFAULT_NAMES = {"image": "photo", "document": "file", "voice": "voice note"}
 
@@ -45,6 +47,7 @@ class Fetcher:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._slots = asyncio.Semaphore(PARALLEL_FILES)
+        self._decoders = asyncio.Semaphore(PARALLEL_DECODERS)
 
     async def fetch(self, channel: Channel, scope: Scope, entries: Sequence[Entry]) -> Fetched:
         fetched = Fetched()
@@ -80,11 +83,13 @@ class Fetcher:
             raise DownloadFailed("the download took too long") from None
         mime, text = file.mime or "application/octet-stream", ""
         if file.kind == "image":
-            mime, data = await asyncio.to_thread(files.read_image, data, limits.image_megapixels)
+            async with self._decoders:
+                mime, data = await decode(file.kind, data, limits.image_megapixels)
         elif file.kind == "voice" and transcriber:
             text = await self._transcribe(scope, transcriber, file, data)
         else:
-            text = await asyncio.to_thread(files.read_document, data, limits.document_characters)
+            async with self._decoders:
+                text = (await decode(file.kind, data, limits.document_characters))[1].decode()
         digest = media.digest_of(data)
         await self._runtime.db.write(_keep, scope, digest, mime, data)
         return Attachment(file.kind, name_of(file), mime, digest, text)

@@ -1,4 +1,4 @@
-"""Reading the bytes that people send. These functions are slow, so call them in a thread."""
+"""Reading the bytes that people send. A small file can cost a great deal: see `decoding`."""
 
 import codecs
 import io
@@ -8,7 +8,7 @@ from gateway.domain.errors import BadInput
 from gateway.domain.text import storable
 
 LONGEST_SIDE = 1568  # providers scale anything larger down
-LARGEST_IMAGE_BYTES = 3 << 20
+LARGEST_IMAGE_BYTES = 1 << 20  # so that a window full of them stays within providers' request sizes
 PDF_PAGES = 500
 _IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 _BYTE_ORDER_MARKS = (
@@ -31,8 +31,10 @@ def read_image(data: bytes, megapixels: int) -> tuple[str, bytes]:
             raise too_large
         is_photo = image.format in ("JPEG", "MPO")
         image.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))
-        image = ImageOps.exif_transpose(image).convert("RGBA")
+        if image.mode not in ("RGB", "RGBA", "L"):  # The others do not scale smoothly.
+            image = image.convert("RGBA")
         image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+        image = ImageOps.exif_transpose(image).convert("RGBA")
     except Image.DecompressionBombError:
         raise too_large from None
     except (OSError, ValueError, SyntaxError):
@@ -61,12 +63,15 @@ def read_document(data: bytes, characters: int) -> str:
 def _plain_text(data: bytes) -> str:
     marked = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
     binary = BadInput("it is neither text nor a PDF")
-    if not marked and b"\0" in data[:8192]:
+    nuls = 0 if marked else data.count(0)
+    if nuls > len(data) // 20:  # A stray one, as in a log after a crash, leaves it text.
         raise binary
     try:
         return data.decode(marked or "utf-8-sig")
     except UnicodeDecodeError:
-        from charset_normalizer import from_bytes
+        if nuls:
+            raise binary from None
+    from charset_normalizer import from_bytes
 
     guesses = from_bytes(data[:100_000])
     if (best := guesses.best()) is None:
@@ -93,6 +98,8 @@ def _pdf_text(data: bytes, characters: int) -> str:
                 pages.append(f"[Only the first {PDF_PAGES} pages were read.]")
     except pypdf.errors.FileNotDecryptedError:
         raise BadInput("it is protected by a password") from None
+    except MemoryError:
+        raise
     except Exception as error:  # pypdf meets damage with whichever error comes first
         raise BadInput("the PDF is damaged") from error
     return "\n\n".join(pages)

@@ -166,14 +166,14 @@ async def _refusal(
     kind: Kind,
     message: Incoming,
 ) -> str:
-    limits, at = profile.limits, message.sent_at
+    limits = profile.limits
     if len(message.text) > limits.message_characters:
         return notices.TOO_LONG.format(length=len(message.text), limit=limits.message_characters)
     if kind is Kind.OVERHEARD or message.text.strip() == "/stop":
         return ""
     # Counted by the platform's times, so that a backlog after downtime is no flood.
     rate = limits.messages_per_minute
-    if rate and await inbox.sent_by(tx, person.id, at - 60, at) >= rate:
+    if rate and await inbox.sent_by(tx, person.id, message, 60) >= rate:
         return notices.TOO_FAST.format(limit=rate)
     if kind is Kind.COMMAND:
         return ""

@@ -7,7 +7,7 @@ from dataclasses import replace
 import structlog
 
 from gateway.conversation.delivery import Pacer
-from gateway.domain.channel import Channel, Draft, SendError, SendLater, SendUncertain
+from gateway.domain.channel import Channel, Draft, Pace, SendError, SendLater, SendUncertain
 from gateway.domain.errors import StoreUnavailable, Superseded
 from gateway.runtime import Runtime
 from gateway.store import chats, claims, outbox, turns
@@ -20,6 +20,7 @@ TYPING_AFTER = 0.25  # a quicker reply costs no extra request
 TYPING_EVERY = 4.0
 PREVIEW_AFTER = 1.0
 SHORTEST_PREVIEW_PAUSE = 0.05
+CLOSING_SECONDS = 3.0
 
 
 class Progress:
@@ -35,7 +36,6 @@ class Progress:
         self._streaming = runtime.settings.channels[self._key.channel].streaming
         self._pieces: list[str] = []
         self._shown = ""
-        self._drafts = 0
         self._handle = scope.turn.preview  # "" if one may have been opened
         self._tasks: list[asyncio.Task[None]] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -59,19 +59,37 @@ class Progress:
                 with contextlib.suppress(SendError):
                     await self._open()
             handle, self._handle, self._shown = self._handle or "", None, ""
-            self._drafts += 1
         return handle
+
+    async def retract(self) -> None:
+        """Take away what a failed call has shown, since nothing is about to replace it."""
+        if not (handle := await self.settle()):
+            return
+        try:
+            await self._remove(handle)
+        except (SendError, StoreUnavailable):
+            self._handle = handle
+        else:
+            await self._db.insist(self._store_handle, None)
 
     async def close(self) -> None:
         if self._timer:
             self._timer.cancel()
         if not self._tasks:
             return
+        self._pieces.clear()
+        # If a preview is opening, its handle is the only way to remove it.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(CLOSING_SECONDS):
+                await self._writing.acquire()
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)
-        with contextlib.suppress(SendError, TimeoutError):
-            async with asyncio.timeout(2):
+        turn, handle = self._scope.turn, self._handle
+        with contextlib.suppress(SendError, StoreUnavailable, TimeoutError):
+            async with asyncio.timeout(CLOSING_SECONDS):
+                if handle and not await self._db.read(turns.is_preview_wanted, turn, handle):
+                    await self._remove(handle)
                 await self._channel.typing(self._key, False)
 
     def _begin(self) -> None:
@@ -92,20 +110,22 @@ class Progress:
             async with self._leased():
                 await asyncio.sleep(max(0, PREVIEW_AFTER - TYPING_AFTER))
                 while self._streaming:
-                    if self._pieces and self._pacer.is_free(self._key.channel):
-                        async with self._writing:
-                            await self._preview(pace.overall)
+                    async with self._writing:
+                        await self._preview(pace)
                     await asyncio.sleep(max(pace.previews, SHORTEST_PREVIEW_PAUSE))
 
-    async def _preview(self, spacing: float) -> None:
+    async def _preview(self, pace: Pace) -> None:
         chat_id, text = self._scope.session.chat_id, "".join(self._pieces)
-        if not text.strip() or text == self._shown:
+        if not (
+            text.strip()
+            and text != self._shown
+            and self._pacer.allows_preview(self._key.channel, chat_id, pace)
+            and await self._db.read(outbox.is_clear, chat_id)
+        ):
             return
-        if not await self._db.read(outbox.is_clear, chat_id):
-            return
-        await self._pacer.wait(self._key.channel, spacing)
         try:
-            if handle := self._handle or await self._open():
+            handle = self._handle or await self._open()
+            if handle and self._pieces:  # It may have been stopped or settled meanwhile.
                 await self._channel.update_preview(self._draft(), handle, text)
                 self._shown = text
         except SendLater as error:
@@ -122,11 +142,20 @@ class Progress:
         draft = replace(self._draft(), unsure=self._handle == "")
         self._handle = ""
         await self._db.insist(self._store_handle, "")
-        async with self._leased():
-            handle = await self._channel.open_preview(draft)
+        try:
+            async with self._leased():
+                handle = await self._channel.open_preview(draft)
+        except SendError as error:
+            if not draft.unsure and not isinstance(error, SendUncertain):
+                self._handle = None
+            raise
         self._handle, self._streaming = handle or None, self._streaming and bool(handle)
         await self._db.insist(self._store_handle, self._handle)
         return handle
+
+    async def _remove(self, handle: str) -> None:
+        async with self._leased():
+            await self._channel.update_preview(self._draft(), handle, "")
 
     async def _store_handle(self, tx: Tx, handle: str | None) -> None:
         await claims.check(tx, self._scope.claim)
@@ -135,5 +164,4 @@ class Progress:
     def _draft(self) -> Draft:
         session, turn = self._scope.session, self._scope.turn
         asker = turn.person.key.partition(":")[2] if turn.person else ""
-        draft_id = f"{turn.id}-{self._drafts}"
-        return Draft(self._key, draft_id, session.private, asker, turn.started_at)
+        return Draft(self._key, str(turn.id), session.private, asker, turn.started_at)

@@ -94,6 +94,8 @@ class TurnRun:
         crew = self._crew
         if self._unread:
             await self._read_unread()
+        if not any(one.role == "user" and not _is_blanked(one) for one in self._said):
+            raise GaveUp(notices.NOTHING_LEFT, "the turn's messages were removed")
         if await crew.memory.refresh(self._scope.session):
             self._advance(await self._db.read(self._reread), [])
         while True:
@@ -121,7 +123,11 @@ class TurnRun:
             tool_calls=_with_unique_ids(reply.tool_calls, prompt.messages, scope.session),
             replay=Replay(prompt.window.model, reply.replay) if reply.replay else None,
         )
-        preview = await self._progress.settle() if reply.text.strip() else ""
+        preview = ""
+        if reply.text.strip():
+            preview = await self._progress.settle()
+        else:
+            await self._progress.retract()
         window_id, stored = await self._db.insist(
             self._store_reply, reply, attempt, message, preview
         )
@@ -207,6 +213,10 @@ class TurnRun:
         await claims.release(tx, self._scope.claim)
         turn = replace(self._scope.turn, preview=preview)
         await end_turn(tx, self._crew.toolbox, self._scope.session, turn, ending, text, error)
+
+
+def _is_blanked(message: Message) -> bool:
+    return message.redacted and message.content == log.REDACTED
 
 
 def _with_unique_ids(

@@ -110,12 +110,18 @@ async def depth(tx: Tx, session_id: int) -> int:
     return count
 
 
-async def sent_by(tx: Tx, person_id: int, since: float, until: float) -> int:
-    """How many messages and commands of theirs were accepted in that time."""
+async def sent_by(tx: Tx, person_id: int, message: Incoming, seconds: float) -> int:
+    """How many messages and commands of theirs were accepted in the time up to this one.
+
+    An album or a batch of forwards is one act, but arrives as many messages without a text
+    (a checksum of 0) in the same second. Those count once, and are let in together.
+    """
+    until = message.sent_at if message.text else message.sent_at - 0.5
     count: int = await tx.value(
-        """SELECT COUNT(*) FROM inbox WHERE person_id = ? AND sent_at > ? AND sent_at <= ?
+        """SELECT COUNT(DISTINCT CASE WHEN checksum = 0 THEN -sent_at ELSE id END) FROM inbox
+        WHERE person_id = ? AND sent_at > ? AND sent_at <= ?
         AND state != 'refused' AND kind != 'overheard'""",
-        *(person_id, float(since), float(until)),
+        *(person_id, float(message.sent_at - seconds), float(until)),
     )
     return count
 

@@ -48,13 +48,20 @@ class _Connection(aiosqlite.Connection):
     async def open(cls, uri: str, setup: str) -> Self:
         def connect() -> sqlite3.Connection:
             raw = sqlite3.connect(
-                uri, uri=True, isolation_level=None, cached_statements=512, timeout=10
+                uri,
+                timeout=10,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=512,
+                uri=True,
             )
             raw.row_factory = sqlite3.Row
             raw.executescript(setup)
             return raw
 
-        connection = cls(connect, iter_chunk_size=64)
+        # If aiosqlite's own attempt fails, its thread may outlive the loop and print a traceback.
+        opened = await asyncio.to_thread(connect)
+        connection = cls(lambda: opened, iter_chunk_size=64)
         await connection
         return connection
 
@@ -126,7 +133,9 @@ class _Write:
 class SqliteDatabase(Database):
     dialect = "sqlite"
 
-    def __init__(self, path: Path | None, writer: _Connection, readers: Sequence[_Connection]) -> None:
+    def __init__(
+        self, path: Path | None, writer: _Connection, readers: Sequence[_Connection]
+    ) -> None:
         super().__init__()
         self.path = path
         self._writer = writer

@@ -10,6 +10,9 @@ from gateway.store.database import Signal, Tx
 
 CLAIM = "turn"
 
+_EXCUSE = """UPDATE turns SET attempts = attempts - 1 WHERE finished_at IS NULL AND attempts > 0
+    AND session_id IN (SELECT subject FROM claims WHERE kind = ? AND {} = ?)"""
+
 
 async def start(
     tx: Tx,
@@ -48,11 +51,7 @@ async def count_attempt(tx: Tx, turn_id: int) -> None:
 
 async def give_way(tx: Tx, node: str) -> None:
     """A node that stops in good order does not count against the turns that it leaves."""
-    await tx.execute(
-        """UPDATE turns SET attempts = attempts - 1 WHERE finished_at IS NULL AND attempts > 0
-        AND session_id IN (SELECT subject FROM claims WHERE kind = ? AND node = ?)""",
-        *(CLAIM, node),
-    )
+    await tx.execute(_EXCUSE.format("node"), CLAIM, node)
 
 
 async def set_first_number(tx: Tx, turn_id: int, number: int) -> None:
@@ -83,6 +82,17 @@ async def set_preview(tx: Tx, turn_id: int, handle: str | None) -> None:
     await tx.execute("UPDATE turns SET preview = ? WHERE id = ?", handle, turn_id)
 
 
+async def is_preview_wanted(tx: Tx, turn: Turn, handle: str) -> bool:
+    """True if the turn will start again with it, or a message is there to replace it."""
+    return bool(
+        await tx.value(
+            """SELECT 1 FROM turns WHERE id = ? AND preview = ? AND finished_at IS NULL
+            UNION SELECT 1 FROM outbox WHERE session_id = ? AND turn_id = ? AND preview = ?""",
+            *(turn.id, handle, turn.session_id, turn.id, handle),
+        )
+    )
+
+
 async def park(tx: Tx, turn: Turn, claim: Claim) -> None:
     """Let go of a turn that waits for a person or a subagent. It costs nothing until `resume`."""
     await claims.release(tx, claim)
@@ -109,7 +119,8 @@ async def finish(tx: Tx, turn_id: int, ending: Ending, error: str = "") -> None:
 
 
 async def interrupt(tx: Tx, session_id: int) -> None:
-    """Cut off whichever node is running the session's turn. An open turn then starts again."""
+    """Cut off whichever node runs the session's turn. An open turn starts again, with no blame."""
+    await tx.execute(_EXCUSE.format("subject"), CLAIM, session_id)
     await claims.withdraw(tx, CLAIM, session_id)
     tx.announce(Signal.STOP, session_id)
 

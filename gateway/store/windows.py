@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 
 from gateway.domain.backend import ToolSpec
+from gateway.domain.messages import Json
 from gateway.domain.sessions import Session
 from gateway.domain.window import Reduction, Source, Window
 from gateway.store.database import Tx, marks, to_json
@@ -44,7 +45,7 @@ async def get(tx: Tx, window_id: int | None) -> Window | None:
     if not row or not window_id:
         return None
     created_at, reason, shape, system, tools = row
-    rest = {
+    rest: Json = {
         name: tuple(value) if isinstance(value, list) else value
         for name, value in json.loads(shape).items()
     }

@@ -116,7 +116,8 @@ async def test_what_was_redacted_forgotten_or_erased_since_is_marked_and_not_sho
 
     await gateway.ask("And now?")
     later = await explained(gateway)
-    assert later.body == gateway.model.requests[-1].raw and not later.removed
+    chats = [seen for seen in gateway.model.requests if seen.tools]  # not the rebuilt summary's
+    assert later.body == chats[-1].raw and not later.removed
     assert later.renewals[0].why == "messages were erased"
 
 

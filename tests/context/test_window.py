@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from itertools import pairwise
 
@@ -151,6 +152,29 @@ def test_five_huge_results_are_shortened_and_the_conversation_stays():
     assert prompt.window.start == 1
     assert prompt.history_tokens <= 24_000
     assert ["characters are not shown" in text for text in results] == [True] * 5
+
+
+def test_huge_arguments_are_shortened_and_stay_json():
+    call = ToolCall("a", "write", json.dumps({"text": "x" * 500_000}))
+    asked = Message("assistant", "", tool_calls=(call,), replay=Replay("main", {"copy": call.name}))
+    messages = numbered([Message("user", "go"), asked, Message("tool", "done", tool_call_id="a")])
+    prompt = prompt_of(messages, moves.move(WINDOW, messages, 1, 5000))
+    sent = prompt.request(1).messages[1]
+    assert prompt.history_tokens <= 5000
+    assert json.loads(sent.tool_calls[0].arguments)
+    assert sent.replay is None
+
+
+@pytest.mark.parametrize(("messages", "each"), [(1, 10), (40, 1), (5, 10)])
+def test_a_pile_of_images_fits_and_keeps_its_words_and_the_newest(messages, each):
+    caption = "Which of these shows the harbour, and why? " * 5
+    photos = tuple(Attachment("image", "p", digest=str(n)) for n in range(each))
+    turn = numbered([Message("user", caption, attachments=photos)] * messages)
+    prompt = prompt_of(turn, moves.move(replace(WINDOW, vision=True), turn, 1, 7000))
+    newest = prompt.rows[-1].shown.text
+    assert prompt.history_tokens <= 7000
+    assert caption in newest
+    assert 0 < newest.count("An image is attached") <= 4
 
 
 def test_reasoning_goes_back_only_to_its_own_model():

@@ -1,13 +1,10 @@
-import asyncio
 import time
-from dataclasses import replace
 
 import pytest
 
 from channels.telegram import channel as telegram_channel
-from gateway.conversation import progress
+from gateway.conversation import delivery
 from gateway.domain.channel import Pace
-from tests.servers.model import Answer
 from tests.servers.telegram import Refusal, group
 from tests.support.gateway import MEMBER, OTHER
 from tests.support.waiting import until
@@ -77,31 +74,45 @@ async def test_pacing_spaces_the_parts(gateway, monkeypatch):
     assert times[2] - times[0] >= 0.2
 
 
-async def test_a_quick_reply_is_sent_once_with_no_preview(gateway, monkeypatch):
-    monkeypatch.setattr(progress, "PREVIEW_AFTER", 600)
+async def test_a_reply_that_can_never_be_sent_does_not_silence_its_chat(gateway, monkeypatch):
+    def choke(params):
+        if "poison" in params["text"]:
+            raise Refusal(500, "Internal Server Error")
+
+    monkeypatch.setattr(delivery, "HOPELESS_ATTEMPTS", 3)
+    on_send(gateway, choke)
     await gateway.start()
-    await gateway.ask("@keeper_bot quick", chat=group())
-    assert [(shown.text, shown.edits) for shown in gateway.telegram.messages(-1001)] == [
-        ("re: quick", 0)
-    ]
+    await gateway.telegram.say(MEMBER, "poison")
+    await until(lambda: gateway.rows("SELECT 1 FROM outbox"))
+    assert await gateway.ask("next") == "re: next"
+    assert await gateway.rows("SELECT text FROM outbox WHERE state = 'failed'") == [("re: poison",)]
 
 
-@pytest.mark.parametrize("ending", ["finishes", "is stopped"])
-async def test_a_preview_shows_no_reasoning_and_is_replaced(gateway, monkeypatch, ending):
-    monkeypatch.setattr(progress, "PREVIEW_AFTER", 0)
-    monkeypatch.setattr(progress, "SHORTEST_PREVIEW_PAUSE", 0.01)
-    monkeypatch.setattr(telegram_channel, "Pace", lambda: Pace(previews=0))
-    whole, shown = "word " * 100 + "end", []
-    answer = Answer(f"<think>secret</think>{whole}", hold=asyncio.Event())
-    gateway.model.answer = lambda seen: replace(answer)
-    gateway.telegram.on_text = lambda chat, text: shown.append(text)
+async def test_an_outage_of_the_whole_platform_is_waited_out(gateway, monkeypatch, gate):
+    monkeypatch.setattr(delivery, "HOPELESS_ATTEMPTS", 2)
     await gateway.start()
-    await gateway.telegram.say(MEMBER, "@keeper_bot go", group())
-    await until(lambda: any("word" in text for text in shown))
-    if ending == "finishes":
-        answer.hold.set()
-    else:
-        await gateway.telegram.say(MEMBER, "/stop@keeper_bot", group())
-    await gateway.settled("telegram:-1001")
-    assert gateway.telegram.texts(-1001) == [whole if ending == "finishes" else "Stopped."]
-    assert "secret" not in "".join(shown)
+    await gateway.telegram.say(MEMBER, "slow")
+    await gate.reached()
+    for method in ("getUpdates", "sendMessage"):
+        gateway.telegram.fail(method, 502, times=1000)
+    await gateway.telegram.say(OTHER, "ends the open poll")
+    await until(lambda: not gateway.services.channels["telegram"].health().ok)
+    gate.open()
+    await until(lambda: gateway.rows("SELECT 1 FROM outbox WHERE attempts > 3"))
+    gateway.telegram.heal()
+    await gateway.settled()
+    assert gateway.telegram.texts(MEMBER) == ["re: slow"]
+
+
+async def test_a_reply_to_a_message_that_overtook_a_migration_arrives(gateway, gate):
+    old = group(-5, kind="group")
+    await gateway.start()
+    await gateway.ask("@keeper_bot before", chat=old)
+    new = await gateway.telegram.migrate(MEMBER, old, -1005, announce=False)
+    await gateway.telegram.say(MEMBER, "@keeper_bot slow", new)
+    await gate.reached()
+    await gateway.telegram.say(MEMBER, None, new, migrate_from_chat_id=-5)
+    await gateway.ask("@keeper_bot after", chat=new)
+    assert "before" in gateway.model.requests[-1].text
+    gate.open()
+    await until(lambda: gateway.telegram.texts(-1005) == ["re: after", "re: slow"])

@@ -1,13 +1,14 @@
 import asyncio
 import base64
 import io
+import time
 
 import pytest
 from PIL import Image
 from pypdf import PdfWriter
 from pypdf.generic import ContentStream, DictionaryObject, NameObject
 
-from gateway.conversation import files
+from gateway.conversation import decoding, files, notices
 from gateway.domain.errors import BadInput
 from tests.servers.model import Failure
 from tests.servers.telegram import person
@@ -54,6 +55,25 @@ async def test_an_album_is_one_turn_though_a_download_is_late(gateway):
     assert await response(gateway) == ["re: which is best?"]
     assert [len(seen.images) for seen in gateway.model.requests] == [4]
     assert await gateway.rows("SELECT COUNT(*) FROM media") == [(3,)]
+
+
+async def test_the_rate_limit_does_not_count_each_photo_of_an_album(gateway):
+    now = int(time.time())
+    await gateway.telegram.album(MEMBER, [picture()] * 3, "all three", date=now)
+    await gateway.telegram.photo(MEMBER, picture(), date=now + 1)
+    await gateway.start(models={"main": {"vision": True}}, limits={"messages_per_minute": 1})
+    assert await response(gateway) == [notices.TOO_FAST.format(limit=1), "re: all three"]
+    assert len(gateway.model.requests[0].images) == 3
+
+
+async def test_too_many_images_cost_the_old_ones_and_not_the_new(gateway):
+    gateway.model.answer = lambda seen: Failure(413) if len(seen.images) > 1 else repeat(seen)
+    await gateway.start(models={"main": {"vision": True}})
+    for count, colour in enumerate(("red", "blue"), 1):
+        await gateway.telegram.photo(MEMBER, picture(colour=colour), colour)
+        await until(lambda n=count: len(gateway.telegram.texts(MEMBER)) == n)
+    _, refused, accepted = gateway.model.requests
+    assert accepted.images == refused.images[1:]
 
 
 async def test_a_very_wide_image_is_scaled_and_replayed(gateway):
@@ -184,3 +204,28 @@ def test_an_unreadable_document_names_the_cause(data, cause):
 def test_an_unreadable_image_names_the_cause(data, cause):
     with pytest.raises(BadInput, match=cause):
         files.read_image(data, 1)
+
+
+def test_a_photo_is_turned_upright_though_it_is_scaled():
+    (exif := Image.Exif())[0x0112] = 6
+    Image.new("RGB", (3200, 100)).save(data := io.BytesIO(), "JPEG", exif=exif)
+    upright = Image.open(io.BytesIO(files.read_image(data.getvalue(), 1)[1]))
+    assert (upright.height, dict(upright.getexif())) == (files.LONGEST_SIDE, {})
+
+
+def test_a_stray_nul_leaves_a_text_readable():
+    assert "restarted" in files.read_document(b"the machine stopped\0\nand restarted", 1000)
+
+
+async def test_a_small_file_cannot_take_much_memory(monkeypatch):
+    monkeypatch.setattr(decoding, "MEMORY_BYTES", 200 << 20)
+    assert (await decoding.decode("image", picture(), 50))[0] == "image/jpeg"
+    Image.new("1", (7000, 7000)).save(vast := io.BytesIO(), "PNG")
+    with pytest.raises(BadInput, match="memory"):
+        await decoding.decode("image", vast.getvalue(), 50)
+
+
+async def test_a_small_file_cannot_take_much_time(monkeypatch):
+    monkeypatch.setattr(decoding, "SECONDS", 0.2)
+    with pytest.raises(BadInput, match="seconds to read"):
+        await decoding.decode("document", pdf("x) Tj (" * 500_000), 1000)

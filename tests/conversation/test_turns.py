@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from gateway.conversation import asking, notices
-from gateway.store import inbox
+from gateway.store import erasure, inbox, turns
 from tests.servers.model import Answer, Failure
 from tests.servers.telegram import group, topic
 from tests.support.gateway import MEMBER, OTHER
@@ -170,3 +170,44 @@ async def test_a_model_that_calls_tools_for_ever_is_stopped(gateway):
     assert await gateway.ask("next") == "re: next"
     assert len(gateway.model.requests[-1].calls) == 3
     assert not gateway.model.refused
+
+
+@pytest.mark.parametrize("removal", ["erased", "redacted"])
+async def test_a_turn_whose_question_was_removed_asks_no_model_again(gateway, gate, removal):
+    async def erase(tx, session_id):
+        await erasure.delete_messages(tx, session_id, [3])
+        await turns.interrupt(tx, session_id)
+
+    await gateway.start()
+    await gateway.ask("earlier")
+    await gateway.telegram.say(MEMBER, "slow")
+    await gate.reached()
+    if removal == "erased":
+        await gateway.services.runtime.db.write(erase, (await gateway.session()).id)
+    else:
+        await gateway.telegram.say(MEMBER, "/redact")
+    await until(lambda: notices.NOTHING_LEFT in gateway.telegram.texts(MEMBER))
+    assert len(gateway.model.requests) == 2
+
+
+async def test_a_turn_that_is_made_to_start_again_has_not_failed(gateway, gate):
+    await gateway.start()
+    await gateway.telegram.say(MEMBER, "slow")
+    for times in range(1, 5):
+        await gate.reached(times)
+        await gateway.services.runtime.db.write(turns.interrupt, (await gateway.session()).id)
+    gate.open()
+    await gateway.settled()
+    assert gateway.telegram.texts(MEMBER) == ["re: slow"]
+
+
+async def test_stop_beside_a_turn_that_is_just_starting_leaves_the_chat_free(gateway):
+    gateway.model.answer = lambda seen: (
+        "free" if seen.last_text.endswith("next") else Answer("never", hold=asyncio.Event())
+    )
+    for text in ("one", "/stop", "two", "/stop", "next"):
+        await gateway.telegram.say(MEMBER, text)
+    await gateway.start()
+    await until(lambda: "free" in gateway.telegram.texts(MEMBER))
+    assert [text[:8] for text in gateway.telegram.texts(MEMBER)] == ["Stopped.", "Stopped.", "free"]
+    assert not await gateway.rows("SELECT 1 FROM claims WHERE kind IN ('turn', 'command')")

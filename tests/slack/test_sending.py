@@ -104,7 +104,7 @@ async def test_an_unsure_send_is_never_doubled(server, channel, key, fault, docu
 @pytest.mark.parametrize("fault", ["5xx", "ratelimited", "cut before", "missing_scope"])
 async def test_a_failed_lookup_waits_rather_than_guesses(server, channel, fault):
     server.fail("conversations.history", fault)
-    with pytest.raises(SendLater):
+    with pytest.raises(SendLater if fault == "ratelimited" else SendUncertain):
         await channel.send(part(DIRECT, unsure=True))
     assert server.texts("D1") == []
 
@@ -201,3 +201,10 @@ async def test_an_agent_session_shows_the_status_where_the_line_is_refused(serve
     for active, status in ((True, "processing"), (False, "active")):
         await channel.typing(thread, active)
         assert server.statuses == {("C1", thread.thread): status}
+
+
+async def test_a_preview_of_nothing_is_removed(server, channel, key):
+    handle = await channel.open_preview(draft(key))
+    for text in ("Half a", ""):
+        await channel.update_preview(draft(key), handle, text)
+    assert server.texts(key.chat_id) == []

@@ -2,7 +2,8 @@ import logging
 import traceback
 
 import pytest
-from aiohttp.test_utils import unused_port
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer, unused_port
 
 from channels.telegram import api
 from gateway.domain.channel import (
@@ -70,6 +71,16 @@ async def test_a_429_carries_its_wait(server, channel):
     with pytest.raises(SendLater) as caught:
         await send(channel, "Hello")
     assert caught.value.retry_after == 90
+
+
+@pytest.mark.parametrize("status", [400, 403])
+async def test_a_proxys_refusal_is_not_taken_for_telegrams(create, status):
+    async def block(_):
+        return web.Response(status=status, text="<html>Blocked</html>")
+
+    async with RawTestServer(block) as proxy:
+        with pytest.raises(SendLater):
+            await send(create(api_url=str(proxy.make_url("")).rstrip("/")), "Hi")
 
 
 async def test_no_connection_means_surely_not_sent(create):

@@ -1,0 +1,128 @@
+import asyncio
+import time
+
+import pytest
+
+from channels.telegram import channel as telegram_channel
+from gateway.conversation import asking, notices, pipeline, progress
+from gateway.domain.channel import Pace
+from tests.servers.model import Answer, Failure
+from tests.servers.telegram import group, topic
+from tests.support.gateway import MEMBER
+from tests.support.waiting import until
+
+CHAT, KEY = -1001, "telegram:-1001"
+WHOLE = "word " * 100 + "end"
+
+
+@pytest.fixture(autouse=True)
+def prompt_previews(monkeypatch):
+    monkeypatch.setattr(pipeline, "DRAIN_TURNS_SECONDS", 0.01)
+    monkeypatch.setattr(progress, "PREVIEW_AFTER", 0)
+    monkeypatch.setattr(progress, "SHORTEST_PREVIEW_PAUSE", 0.01)
+    monkeypatch.setattr(telegram_channel, "Pace", lambda: Pace(previews=0))
+
+
+async def begin(gateway, text=WHOLE, **more):
+    """Ask in a group. The reply stalls halfway until the event that this returns is set."""
+    answer = Answer(text, hold=asyncio.Event(), **more)
+    gateway.model.answer = lambda seen: answer
+    await gateway.start()
+    await gateway.telegram.say(MEMBER, "@keeper_bot go", group())
+    return answer.hold
+
+
+async def previewed(gateway):
+    await until(lambda: "word" in "".join(gateway.telegram.texts(CHAT)))
+
+
+async def shows(gateway, *texts):
+    await until(lambda: gateway.telegram.texts(CHAT) == list(texts))
+
+
+async def test_a_quick_reply_is_sent_once_with_no_preview(gateway, monkeypatch):
+    monkeypatch.setattr(progress, "PREVIEW_AFTER", 600)
+    await gateway.start()
+    await gateway.ask("@keeper_bot quick", chat=group())
+    [shown] = gateway.telegram.messages(CHAT)
+    assert (shown.text, shown.edits) == ("re: quick", 0)
+
+
+@pytest.mark.parametrize("ending", ["finishes", "is stopped"])
+async def test_a_preview_shows_no_reasoning_and_is_replaced(gateway, ending):
+    shown = []
+    gateway.telegram.on_text = lambda chat, text: shown.append(text)
+    rest = await begin(gateway, f"<think>secret</think>{WHOLE}")
+    await previewed(gateway)
+    if ending == "finishes":
+        rest.set()
+    else:
+        await gateway.telegram.say(MEMBER, "/stop@keeper_bot", group())
+    await shows(gateway, WHOLE if ending == "finishes" else "Stopped.")
+    assert "secret" not in "".join(shown)
+    assert not gateway.telegram.called("deleteMessage")
+
+
+async def test_stop_while_a_preview_is_opening_leaves_no_placeholder(gateway, monkeypatch):
+    monkeypatch.setattr(progress, "CLOSING_SECONDS", 30)
+    opened = gateway.telegram.hang("sendMessage", after=True)
+    await begin(gateway)
+    await shows(gateway, "…")
+    await gateway.telegram.say(MEMBER, "/stop@keeper_bot", group())
+    await shows(gateway, "…", "Stopped.")
+    opened.set()
+    await shows(gateway, "Stopped.")
+
+
+async def test_an_erasure_takes_the_half_reply_away(gateway):
+    await begin(gateway)
+    await previewed(gateway)
+    assert (await gateway.cli("sessions", "erase", KEY, "--yes")).code == 0
+    await shows(gateway)
+
+
+async def test_a_failure_notice_replaces_the_half_reply(gateway):
+    rest = await begin(gateway, cut_off=True)
+    await previewed(gateway)
+    gateway.model.answer = lambda seen: Failure(401)
+    rest.set()
+    await until(lambda: gateway.rows("SELECT 1 FROM outbox WHERE state = 'sent'"))
+    [notice] = gateway.telegram.texts(CHAT)
+    assert notice.startswith("I can't use the model")
+
+
+async def test_a_half_reply_does_not_stand_through_an_outage(gateway, monkeypatch):
+    monkeypatch.setattr(asking, "TELL_AFTER_SECONDS", 0)
+    rest = await begin(gateway, cut_off=True)
+    await previewed(gateway)
+    gateway.model.answer = lambda seen: Failure()
+    rest.set()
+    await shows(gateway, notices.DELAYED)
+    gateway.model.answer = lambda seen: "back"
+    await shows(gateway, notices.DELAYED, "back")
+
+
+async def test_a_half_reply_does_not_stand_while_tools_run(gateway):
+    rest = await begin(gateway, cut_off=True)
+    await previewed(gateway)
+    call, last = Answer(tool_calls=[("nothing", {})]), Answer("<think>", hold=asyncio.Event())
+    gateway.model.answer = lambda seen: last if seen.calls else call
+    rest.set()
+    await shows(gateway)
+
+
+async def test_a_preview_that_met_a_429_opens_afterwards(gateway):
+    gateway.telegram.fail("sendMessage", 429, retry_after=0.05)
+    await begin(gateway)
+    await previewed(gateway)
+
+
+async def test_the_topics_of_a_group_share_its_pace(gateway, monkeypatch):
+    monkeypatch.setattr(telegram_channel, "Pace", lambda: Pace(previews=0.1))
+    gateway.model.answer = lambda seen: Answer(WHOLE, hold=asyncio.Event())
+    await gateway.start()
+    began = time.monotonic()
+    for number in range(1, 7):
+        await gateway.telegram.say(MEMBER, "@keeper_bot go", group(forum=True), **topic(number))
+    await until(lambda: len(gateway.telegram.texts(CHAT)) == 6)
+    assert time.monotonic() - began >= 0.5
