@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from gateway.domain.backend import (
     Backend,
@@ -27,6 +27,7 @@ from gateway.settings.models import PLUGIN_GROUP, ModelSettings
 from gateway.settings.secrets import scrub
 
 if TYPE_CHECKING:
+    from gateway.backends.local import LocalBackend
     from gateway.backends.openai import OpenAIBackend
 
 BUILT_IN = {
@@ -92,6 +93,13 @@ class Backends:
         return replace(
             reply, text=storable(reply.text), tool_calls=calls, replay=_storable_json(reply.replay)
         )
+
+    async def is_tiny(self, name: str) -> bool:
+        """Whether it is an embedded model that can take only the simplest of tasks."""
+        if self._models[name].api != "local":
+            return False
+        async with self._calling(name) as backend:
+            return await cast("LocalBackend", backend).is_tiny()
 
     async def embed(self, name: str, texts: Sequence[str]) -> tuple[list[list[float]], Usage]:
         async with self._calling(name) as backend:

@@ -2,14 +2,17 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 from gateway.domain import paths
 from gateway.domain.backend import ContextOverflow, ModelError, PromptMessage, Reply, Request
 from gateway.domain.errors import ChatkeepError
 from gateway.domain.sessions import Session
 from gateway.domain.text import estimate_tokens
-from gateway.memory.proposal import Invalid, Proposal, Task
+from gateway.memory import retelling
+from gateway.memory.proposal import CutOff, Invalid, Proposal, Task
 from gateway.runtime import Runtime
+from gateway.settings.models import ModelSettings
 from gateway.store import claims, usage
 from gateway.store.claims import Claim
 from gateway.store.database import Tx
@@ -37,24 +40,29 @@ def models_for(runtime: Runtime, session: Session) -> list[str]:
 async def propose(runtime: Runtime, session: Session, claim: Claim, task: Task) -> Proposal:
     problems, too_long = [], False
     for name in models_for(runtime, session):
-        workspace = paths.agent_folder(runtime.settings.state_dir, session)
-        model = runtime.settings.models[name]
-        request = replace(task.request(bounded=model.api == "local"), workspace=workspace)
-        for corrections_left in range(CORRECTIONS, -1, -1):
-            try:
-                reply = await _call(runtime, session, claim, name, request)
-            except ModelError as error:
-                problems.append(f"{name}: {error}")
-                too_long |= isinstance(error, ContextOverflow)
-                break
-            try:
-                return task.read(reply)
-            except Invalid as error:
-                request = _corrected(request, reply, error, model.prompt_tokens)
-                if not corrections_left:
-                    problems.append(f"{name} gave no valid answer: {error}")
-                    too_long |= reply.truncated
+        ask = partial(_call, runtime, session, claim, name)
+        try:
+            if await runtime.backends.is_tiny(name):
+                return await retelling.propose(task, ask)
+            return await _converse(task, runtime.settings.models[name], ask)
+        except ModelError as error:
+            problems.append(f"{name}: {error}")
+            too_long |= isinstance(error, ContextOverflow)
+        except Invalid as error:
+            problems.append(f"{name} gave no valid answer: {error}")
+            too_long |= isinstance(error, CutOff)
     raise (TooLong if too_long else ChatkeepError)(" ".join(problems))
+
+
+async def _converse(task: Task, model: ModelSettings, ask: retelling.Ask) -> Proposal:
+    request = task.request(bounded=model.api == "local")
+    for _ in range(CORRECTIONS):
+        reply = await ask(request)
+        try:
+            return task.read(reply)
+        except Invalid as error:
+            request = _corrected(request, reply, error, model.prompt_tokens)
+    return task.read(await ask(request))
 
 
 def _corrected(request: Request, reply: Reply, error: Invalid, room: int) -> Request:
@@ -83,6 +91,7 @@ async def _call(
     if cap := await runtime.db.read(reached_cap):
         raise CapReached(f"The spending cap {cap} has been reached.")
     call = usage.Call("consolidation", name, began, 0.0)
+    request = replace(request, workspace=paths.agent_folder(settings.state_dir, session))
     try:
         reply = await runtime.backends.complete(name, request)
     except ModelError as error:

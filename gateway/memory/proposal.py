@@ -40,6 +40,10 @@ class Invalid(Exception):
     """The message tells the model what to correct. It quotes nothing from the chat."""
 
 
+class CutOff(Invalid):
+    pass
+
+
 @dataclass(frozen=True, slots=True)
 class Change:
     sources: tuple[int, ...]
@@ -69,7 +73,7 @@ class Task:
 
     def read(self, reply: Reply) -> Proposal:
         if reply.truncated:
-            raise Invalid("The answer was cut off. Be much briefer.")
+            raise CutOff("The answer was cut off. Be much briefer.")
         answer = _find_object(reply.text)
         summary, changes = answer["summary"], answer.get("changes") or []
         if isinstance(summary, list) and all(isinstance(part, str) for part in summary):

@@ -100,6 +100,17 @@ async def test_a_tiny_model_answers_the_daemons_prompt_without_parroting_it(gate
     assert "Paris" in answer and "[" not in answer
 
 
+async def test_a_tiny_model_learns_what_a_person_said_of_themselves(gateway, gguf_path):  # noqa: F811
+    model = {"api": "local", "model": gguf_path, "context_tokens": 4096}
+    model |= {"extra_body": {"temperature": 0}, "options": {"threads": 1}}
+    await gateway.start(models={"local": model}, memory={"models": ["local"]})
+    gateway.model.answer = lambda _: "I would bake banana bread."
+    await gateway.ask("I'm allergic to walnuts. What can I bake?")
+    await gateway.services.memory.consolidate_all()
+    [(fact,)] = await gateway.rows("SELECT text FROM facts")
+    assert fact.endswith(" is allergic to walnuts.")
+
+
 async def test_the_server_is_private_restarted_and_stopped(make, tiny, monkeypatch):
     monkeypatch.setenv("TELEGRAM_TOKEN", "not-for-the-model")
     monkeypatch.setenv("HF_TOKEN", "not-for-the-model")

@@ -76,6 +76,9 @@ class LocalBackend(Backend):
     async def prepare(self) -> None:
         await self._running()
 
+    async def is_tiny(self) -> bool:
+        return (await self._running()).tiny
+
     async def complete(self, request: Request, on_text: TextSink) -> Reply:
         server = await self._running()
         if not server.tools:
