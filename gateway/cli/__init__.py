@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import common
 from gateway.domain.errors import ChatkeepError, ConfigError
+from gateway.domain.imports import import_without
 from gateway.settings.secrets import scrub
 
 EXIT_BAD_CONFIGURATION = 78
@@ -54,6 +54,8 @@ def _options(
     ] = False,
 ) -> None:
     """Connects Telegram and Slack to a language model, loses no message, and remembers."""
+    from gateway.cli import common
+
     common.given_config = config
 
 
@@ -70,6 +72,7 @@ def _config_first(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def main() -> None:
+    import_without("structlog", "rich")  # for coloured tracebacks
     config, arguments = _config_first(sys.argv[1:])
     wanted = MODULES.get(arguments[0]) if arguments else None
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
