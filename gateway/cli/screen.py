@@ -8,6 +8,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 from rich.live import Live
 from rich.markdown import Markdown
+from rich.segment import SegmentLines
 from rich.spinner import Spinner
 
 from gateway.cli import common, output
@@ -30,16 +31,18 @@ class Screen:
             self._live = None
 
     def preview(self, markdown: str) -> None:
+        """The end of the reply so far, as much as fits the screen; for "", the spinner."""
         if self._live:
-            self._live.update(_rendered(output.printable(markdown)))
+            lines = self._console.render_lines(_rendered(output.printable(markdown)), pad=False)
+            last = SegmentLines(lines[-max(1, self._console.height - 2) :], new_lines=True)
+            self._live.update(last if markdown else Spinner("dots"), refresh=True)
 
     def reply(self, frame: Json) -> None:
         lines = [frame["reply"], *(f"{label}: `{command}`" for label, command in frame["buttons"])]
         if frame["document"]:
             lines.append(_save(*frame["document"]))
         text = output.printable("\n\n".join(lines))
-        if self._live:
-            self._live.update(Spinner("dots"))
+        self.preview("")  # Drawn again below the reply, it would push that off the screen.
         if self._console.is_terminal:
             self._console.print(_rendered(text), "")
         else:

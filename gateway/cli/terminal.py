@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import signal
 import sys
+import termios
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 
 import aiohttp
 
@@ -16,6 +18,9 @@ from gateway.domain.errors import ChatkeepError
 from gateway.domain.keys import SessionKey
 
 POLL_SECONDS = 0.05
+_END_PASTE_MODE = "\x1b[?2004l"
+
+Reader = Callable[[], str | None]  # waits for the next line; None at the end of input
 
 
 async def converse(http: aiohttp.ClientSession, key: SessionKey, name: str) -> None:
@@ -69,10 +74,11 @@ class _Terminal:
     async def talk(self) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self._interrupted.set)
         await self._wait_for_replies()
-        while (line := await self._next_line()) is not None and line.strip() != "/quit":
-            if line.strip():
-                await self._say(line)
-                await self._wait_for_replies()
+        with _line_reader() as read:
+            while (line := await self._next_line(read)) is not None and line.strip() != "/quit":
+                if line.strip():
+                    await self._say(line)
+                    await self._wait_for_replies()
 
     async def _say(self, text: str) -> None:
         await self._socket.send_json({"say": text, "name": self._name})
@@ -89,7 +95,7 @@ class _Terminal:
             await asyncio.sleep(POLL_SECONDS)
         self.screen.stop_waiting()
 
-    async def _next_line(self) -> str | None:
+    async def _next_line(self, read: Reader) -> str | None:
         """None at the end of input, or at Ctrl-C."""
         loop, lines = asyncio.get_running_loop(), asyncio.Queue[str | None]()
         if self._interrupted.is_set():
@@ -100,17 +106,43 @@ class _Terminal:
                 loop.call_soon_threadsafe(lines.put_nowait, line)
 
         # Not an executor's thread, which the interpreter would wait for at exit.
-        threading.Thread(target=_read_line, args=(deliver,), daemon=True).start()
+        threading.Thread(target=lambda: deliver(read()), daemon=True).start()
         while not self._interrupted.is_set():
             with contextlib.suppress(TimeoutError):
                 return await asyncio.wait_for(lines.get(), POLL_SECONDS)
         return None
 
 
-def _read_line(deliver: Callable[[str | None], None]) -> None:
+@contextlib.contextmanager
+def _line_reader() -> Iterator[Reader]:
+    """At a terminal, lines can be edited and recalled, and a paste of many is one message."""
+    if not (sys.stdin.isatty() and sys.stdout.isatty() and find_spec("readline")):
+        yield _read_plain
+        return
+    import readline
+
+    readline.parse_and_bind("set enable-bracketed-paste on")
+    sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
+    modes = termios.tcgetattr(0)
+    try:
+        yield _read_edited
+    finally:  # After Ctrl-C the reading thread is still waiting, and will restore nothing.
+        with contextlib.suppress(termios.error, OSError):  # The terminal has been closed.
+            termios.tcsetattr(0, termios.TCSANOW, modes)
+            print(_END_PASTE_MODE, flush=True)
+
+
+def _read_edited() -> str | None:
+    try:
+        return input("> ")
+    except EOFError:
+        return None
+
+
+def _read_plain() -> str | None:
     if sys.stdin.isatty():
-        print("> ", end="", flush=True)
+        print("> ", end="", file=sys.stderr, flush=True)
     # Unbuffered, since a thread that holds the buffer's lock at exit aborts the interpreter.
     with open(0, "rb", buffering=0, closefd=False) as stdin:
         line = stdin.readline()
-    deliver(line.decode("utf-8-sig", "replace").rstrip("\r\n") if line else None)
+    return line.decode("utf-8-sig", "replace").rstrip("\r\n") if line else None
