@@ -47,6 +47,8 @@ warnings.filterwarnings("ignore", "assistant.threads.setStatus is deprecated")
 
 
 class SlackChannel(Channel):
+    command_prefix = "!"  # Slack keeps what begins with a slash for itself
+
     def __init__(self, settings: SlackSettings) -> None:
         self._api = Api(settings.api_url, settings.bot_token.reveal())
         self._app_token = settings.app_token.reveal() if settings.app_token else None

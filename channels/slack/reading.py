@@ -52,6 +52,8 @@ class Reader:
         bot = (await self._api.identity()).user_id
         raw, mentions = re.subn(rf"<@{bot}(?:\|[^<>]*)?>[:,]? ?", "", message.get("text") or "")
         text = await self._plain(raw)
+        if mentions and not text:  # a mention alone is still a call
+            text = await self._plain(f"<@{bot}>")
         command = _as_command(text, commands)
         private = _is_direct(chat)
         thread = _thread_of(message) or (message["ts"] if mentions and not private else "")

@@ -66,6 +66,10 @@ async def _admit(tx: Tx, settings: Settings, message: Incoming) -> str:
     session, person = await sessions.find(tx, key), await people.find(tx, who)
     addresses = session.addresses if session else await chats.addresses(tx, key)
     profile = settings.profile_at(key.channel, addresses, who, message.private)
+    if profile.chat.groups != "addressed" and _opens_thread(message):
+        # What the bot has heard is at the top level. A new thread would have none of it.
+        message = replace(message, key=replace(key, thread=""), joinable=False)
+        session = await sessions.find(tx, message.key)
     addressed = await _is_addressed(tx, message, session, profile)
     role = access.role_of(table, sender, addresses, person.role if person else "")
     if role is None and message.private and table.pairing and not sender.anonymous:
@@ -77,7 +81,8 @@ async def _admit(tx: Tx, settings: Settings, message: Incoming) -> str:
         return "ignored"
     if await is_erased(tx, message):
         return "erased"
-    if message.edit_of and not await _is_new_wording(tx, message):
+    fits = len(message.text) <= profile.limits.message_characters  # If not, it is refused below.
+    if message.edit_of and fits and not await _is_new_wording(tx, message):
         return "repeat"
     person = await know(tx, message, person)
     session = await _settle(tx, message, session, profile)
@@ -102,6 +107,10 @@ async def _admit(tx: Tx, settings: Settings, message: Incoming) -> str:
     if joins:
         await sessions.set_companion(tx, session.id, who)
     return kind.value
+
+
+def _opens_thread(message: Incoming) -> bool:
+    return message.joinable and message.key.thread == (message.edit_of or message.id)
 
 
 async def is_erased(tx: Tx, message: Incoming) -> bool:

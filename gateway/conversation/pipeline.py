@@ -54,6 +54,7 @@ class Pipeline:
         crew = Crew(runtime, channels, memory, recall, toolbox, prompts, fetcher, pacer)
         commands = Commands(
             runtime,
+            {name: channel.command_prefix for name, channel in channels.items()},
             [
                 *flow.commands(runtime, toolbox),
                 *history.commands(runtime),

@@ -27,7 +27,10 @@ class SendLater(SendError):
 
 
 class SendUncertain(SendError):
-    """It may have arrived: the request went out, and no clear answer came back."""
+    """It may have arrived: the request went out, and no clear answer came back.
+
+    After 120 in a row while `Channel.health` is good, the reply counts as undeliverable.
+    """
 
 
 class Undeliverable(SendError):
@@ -81,7 +84,9 @@ class Incoming:
     edit_of: str = ""  # the id of the message that this rewords; `id` then names the edit
     more_follows: bool = False  # part of an album, or a long paste that the platform cut
     album: str = ""  # the same for each part of one album
-    joinable: bool = False  # in a thread that the bot joins when it is first addressed there
+    # In a thread that the bot joins when it is first addressed there. If the thread's name is this
+    # message's id, the message is at the top level, and the answer will open the thread.
+    joinable: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,6 +176,8 @@ class Channel(ABC):
 
     #: True if only one process at a time may call `run`, as with long polling.
     exclusive = False
+    #: What people type before a command's name, for /help. The core is still given "/name".
+    command_prefix = "/"
 
     @abstractmethod
     async def run(self, host: Host) -> None:
@@ -203,7 +210,10 @@ class Channel(ABC):
         return ""
 
     async def update_preview(self, draft: Draft, handle: str, markdown: str) -> None:
-        """Show the reply so far. After a retry or a restart it need not extend the last text."""
+        """Show the reply so far, or for "" remove the preview, which no reply will replace.
+
+        After a retry or a restart the text need not extend the last one.
+        """
         return
 
     async def download(self, file: RemoteFile, max_bytes: int) -> bytes:

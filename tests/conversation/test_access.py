@@ -173,3 +173,14 @@ async def test_a_spending_cap_holds_across_a_restart(gateway, cap, in_group, for
     assert (await gateway.ask("@keeper_bot three", MEMBER, TEAM) == "paid") == in_group
     assert (await gateway.ask("four", OTHER) == "paid") == for_others
     assert "Cost of this session: 2.0000" in await gateway.ask("/usage")
+
+
+async def test_an_edit_cannot_make_a_waiting_message_too_long(gateway, gate):
+    await gateway.start(limits={"message_characters": 20})
+    await gateway.telegram.say(MEMBER, "slow")
+    await gate.reached()
+    await gateway.telegram.edit(await gateway.telegram.say(MEMBER, "short"), "x" * 21)
+    assert "21 characters" in (await until(lambda: gateway.telegram.texts(MEMBER)))[0]
+    gate.open()
+    await gateway.settled()
+    assert gateway.telegram.texts(MEMBER)[-1] == "re: short"

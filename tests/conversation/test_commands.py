@@ -141,3 +141,27 @@ async def test_commands_work_on_slack_as_a_slash_command_and_as_text(gateway):
     assert "slack:U000000011" in await gateway.ask_slack("!whoami")
     await gateway.slack.slash("U000000011", "D000000011", "status")
     await until(lambda: "idle" in gateway.slack.texts("D000000011")[-1])
+
+
+async def test_help_on_slack_lists_what_can_be_typed_there(gateway):
+    gateway.add_slack()
+    await gateway.start()
+    assert "- !stop: " in await gateway.ask_slack("!help")
+    assert "!help" in await gateway.ask_slack("!start")
+
+
+async def test_a_member_cannot_take_back_what_others_said_after_them(gateway):
+    await gateway.start(chat={"groups": "listen"})
+    await gateway.ask("@keeper_bot hello", MEMBER, TEAM)
+    await gateway.telegram.say(OTHER, "lunch is at one", TEAM)
+    for command in ("/undo", "/retry"):
+        assert "only an admin" in await gateway.ask(command, MEMBER, TEAM)
+    assert await gateway.rows("SELECT number FROM undone") == []
+
+
+async def test_words_after_a_command_that_takes_none_are_not_dropped_in_silence(gateway):
+    await gateway.start()
+    await gateway.ask("one")
+    for command in ("/new What is two?", "/undo 3", "/retry shorter"):
+        assert "takes nothing after it" in await gateway.ask(command)
+    assert (await gateway.session()).leaf == 2

@@ -8,7 +8,7 @@ import pytest
 
 from tests.servers.model import Answer
 from tests.servers.slack import BOT_USER
-from tests.support.gateway import SLACK_MEMBER, SLACK_OTHER, SLACK_STRANGER
+from tests.support.gateway import SLACK_ADMIN, SLACK_MEMBER, SLACK_OTHER, SLACK_STRANGER
 from tests.support.waiting import until
 
 BOT = f"<@{BOT_USER}>"
@@ -78,3 +78,29 @@ async def test_a_kill_mid_stream_leaves_one_whole_reply(gateway, slack, way):
     assert [(m["text"], m["streaming_state"]) for m in slack.messages("C1")] == [
         ("The whole reply.", "completed")
     ]
+
+
+async def test_a_mention_alone_is_answered_from_the_thread(gateway, slack):
+    await gateway.start()
+    root = slack.missed(SLACK_MEMBER, "C1", "when is the launch?")
+    await gateway.ask_slack(BOT, channel="C1", thread_ts=root)
+    assert "when is the launch?" in gateway.model.requests[-1].text
+
+
+@pytest.mark.parametrize("groups", ["listen", "always"])
+async def test_a_channel_that_the_bot_follows_can_be_summarised(gateway, slack, groups):
+    await gateway.start(chat={"groups": groups})
+    await slack.say(SLACK_OTHER, "C1", "the launch is on Friday")
+    await slack.say(SLACK_MEMBER, "C1", f"{BOT} summarise the above")
+    await until(lambda: "summarise" in "".join(slack.texts("C1")))
+    assert "the launch is on Friday" in gateway.model.requests[-1].text
+    assert {message["thread_ts"] for message in slack.messages("C1")} == {None}
+
+
+async def test_an_admin_pairs_and_revokes_in_any_letter_case(gateway, slack):
+    await gateway.start()
+    code = re.search(r"`(\w+)`", await gateway.ask_slack("hello", SLACK_STRANGER))[1]
+    assert "Approved" in await gateway.ask_slack(f"!Access Approve {code} Admin", SLACK_ADMIN)
+    assert "Role: admin" in await gateway.ask_slack("!whoami", SLACK_STRANGER)
+    revoke = f"!access Revoke slack:{SLACK_STRANGER}"
+    assert "Revoked" in await gateway.ask_slack(revoke, SLACK_ADMIN)

@@ -92,11 +92,12 @@ async def _whoami(call: Call) -> str:
 
 
 async def _access(runtime: Runtime, tx: Tx, call: Call) -> str:
-    match call.argument.split():
+    match call.argument.lower().split():
         case ["approve", code, *role] if role in ([], ["member"], ["admin"]):
             person = await access.approve(tx, code, "admin" if role == ["admin"] else "member")
             return f"Approved {literal(person.name)}, `{person.key}`."
-        case ["revoke", key]:
+        case ["revoke", _]:
+            key = call.argument.split()[1]  # Slack's ids have capitals.
             return literal(await access.revoke(tx, runtime.settings, key), 500)
         case [] | ["list"] if call.session.private:
             asking = await people.pairings(tx, time.time())

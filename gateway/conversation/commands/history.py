@@ -46,7 +46,14 @@ async def _require_idle(tx: Tx, call: Call) -> None:
         raise BadInput("I am still working on a reply. Wait for it, or send /stop first.")
 
 
+def _require_no_argument(call: Call) -> None:
+    """`/new What is…` or `/undo 3` would otherwise lose words, or do less than was meant."""
+    if call.argument:
+        raise BadInput("That command takes nothing after it, so I did nothing. Send it alone.")
+
+
 async def _new(tx: Tx, call: Call) -> str:
+    _require_no_argument(call)
     busy = await _is_busy(tx, call)
     await inbox.requeue(tx, call.id, Kind.RESET)
     if busy:
@@ -55,12 +62,15 @@ async def _new(tx: Tx, call: Call) -> str:
 
 
 async def _own_last_exchange(tx: Tx, call: Call) -> list[Message]:
+    _require_no_argument(call)
     await _require_idle(tx, call)
     session = await sessions.get(tx, call.session.id) or call.session
     if not (exchange := await queueing.last_exchange(tx, session)):
         raise BadInput("This conversation has no message to go back to.")
-    if not call.may_act_for(exchange[0].person_id):
-        raise BadInput("Only the person who asked, or an admin, can take that back.")
+    if not all(call.may_act_for(one.person_id) for one in exchange if one.role == "user"):
+        raise BadInput(
+            "The last exchange holds someone else's words, so only an admin can do that."
+        )
     return exchange
 
 

@@ -1,6 +1,6 @@
 """Running chat commands: at once, beside any turn, in order within a session."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 import structlog
@@ -23,8 +23,11 @@ PARALLEL_COMMANDS = 100
 
 
 class Commands:
-    def __init__(self, runtime: Runtime, commands: Iterable[Command]) -> None:
+    def __init__(
+        self, runtime: Runtime, prefixes: Mapping[str, str], commands: Iterable[Command]
+    ) -> None:
         self._runtime = runtime
+        self._prefixes = prefixes  # by channel
         own = [
             Command("start", "Say hello", self._start),
             Command("help", "List the commands", self._help),
@@ -76,15 +79,22 @@ class Commands:
             return f"Only an admin can use /{name}."
         return await command.run(call)
 
-    async def _start(self, _: Call) -> str:
+    def _prefix(self, call: Call) -> str:
+        return self._prefixes.get(call.session.key.channel, "/")
+
+    async def _start(self, call: Call) -> str:
         return (
             "Hello! Write to me, and I'll answer. I keep this chat's history and remember what "
             "matters from it: /memory shows what I know, and /help lists the other commands."
-        )
+        ).replace("/", self._prefix(call))
 
     async def _help(self, call: Call) -> str:
+        prefix = self._prefix(call)
         usable = (one for one in self._commands.values() if call.admin or not one.admin_only)
-        return "\n".join(f"- /{command.name}: {command.summary}" for command in usable)
+        lines = [f"- {prefix}{command.name}: {command.summary}" for command in usable]
+        if prefix != "/":
+            lines += ["", f"Where I mention a command such as /stop, write {prefix}stop here."]
+        return "\n".join(lines)
 
 
 async def _finish(tx: Tx, claim: Claim, call: Call, result: Answer | str | Effect) -> None:
