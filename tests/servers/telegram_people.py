@@ -34,6 +34,10 @@ class People:
         self._message_ids = defaultdict(lambda: itertools.count(1))
         self._serial = itertools.count(1)
 
+    def skip_ids(self, chat_id, count):
+        """As if that many messages had come before."""
+        self._message_ids[chat_id] = itertools.count(count + 1)
+
     def push(self, **content):
         self.next_update_id += 1
         return self.deliver({"update_id": self.next_update_id} | content)

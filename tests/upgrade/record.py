@@ -1,0 +1,79 @@
+"""Keep what this version stores, for every later one to open. Run it once for each release.
+
+python -m tests.upgrade.record
+"""
+
+import asyncio
+import hashlib
+import io
+import json
+import shutil
+import tempfile
+import zipfile
+from importlib.metadata import version
+from pathlib import Path
+
+from PIL import Image
+
+from gateway.store import migrations
+from tests.support.acting import do, obedient, shown
+from tests.support.gateway import MEMBER, Gateway
+from tests.support.waiting import until
+
+KEY = f"telegram:{MEMBER}"
+SETTINGS = {
+    "models": {"main": {"vision": True}},
+    "tools": {"ask": "remember", "approval_timeout": "5000w"},
+}
+
+
+def digests():
+    paths = sorted(migrations.FOLDER.glob("*.sql"))
+    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
+
+
+def answer(seen):
+    if seen.tools:
+        return obedient(seen)
+    fact = {"op": "add", "text": "The boat is called Petrel.", "sources": [1]}
+    return json.dumps({"summary": "They named a boat.", "changes": [fact]})
+
+
+async def converse(gateway):
+    """It ends with a call that awaits approval, and a message that waits behind it."""
+    await gateway.ask("My boat is called Petrel. Её зовут Буревестник.")
+    await gateway.services.memory.consolidate_all()
+    for text in ("My PIN is 90210.", "/redact", "A slip of the tongue.", "/undo"):
+        await gateway.ask(text)
+    Image.new("RGB", (8, 8), "blue").save(photo := io.BytesIO(), "JPEG")
+    before = len(gateway.telegram.texts(MEMBER))
+    await gateway.telegram.photo(MEMBER, photo.getvalue(), "Here she is.")
+    await until(lambda: len(gateway.telegram.texts(MEMBER)) > before)
+    reminder = {"action": "add", "text": "Varnish", "at": "2099-05-01 09:00"}
+    await gateway.ask(do(("reminders", reminder)))
+    await gateway.telegram.say(MEMBER, do(("remember", {"text": "The mooring is number 7."})))
+    await shown(gateway, "May I run", MEMBER)
+    await gateway.telegram.say(MEMBER, "Are you still there?")
+    await until(lambda: not gateway.telegram.pending)
+
+
+async def record(scratch, target):
+    async with Gateway(scratch) as gateway:
+        gateway.model.answer = answer
+        await gateway.start(**SETTINGS)
+        await converse(gateway)
+        await gateway.stop()
+        exported = await gateway.cli("sessions", "export", KEY)
+        assert not exported.code and not (await gateway.cli("backup", scratch / "backups")).code
+    target.mkdir()
+    (target / "export.jsonl").write_text(exported.out, "utf-8")
+    (target / "migrations.json").write_text(json.dumps(digests(), indent=1) + "\n")
+    shutil.copy(*(scratch / "backups").iterdir(), target / "backup.zip")
+    with zipfile.ZipFile(target / "state.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for path in (gateway.state_dir / "chatkeep.db", *gateway.state_dir.glob("memory/**/*")):
+            archive.write(path, path.relative_to(gateway.state_dir))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(record(Path(folder), Path(__file__).with_name(version("chatkeep"))))
