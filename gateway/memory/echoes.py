@@ -1,7 +1,11 @@
 """What the bot has repeated of erased words: to other people, in other threads, in linked chats."""
 
-from collections.abc import Iterable, Set
+import re
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 from gateway.domain.messages import Message
 from gateway.domain.sessions import Session
@@ -13,32 +17,88 @@ from gateway.store.inbox import Kind
 
 SHORTEST_WORD = 3  # ASCII characters; a shorter word, such as a list's number, recurs by chance
 
+_CODE_OR_QUOTED = re.compile(r"[\d`\"“”«»]")
 
-async def remove(tx: Tx, chat_id: int, erased: Iterable[tuple[float, str]]) -> int:
-    """Take out each sentence with a word that the bot can only have had from the erased texts.
 
-    Each text comes with its time. Return how many summaries are to be written anew.
-    """
-    first_heard: dict[str, float] = {}
-    for at, text in sorted(erased, reverse=True):
-        first_heard |= dict.fromkeys(gists.stems(text), at)
-    secret = {stem for stem in first_heard if len(stem) >= SHORTEST_WORD or not stem.isascii()}
-    suspects = [(session, list[Message]()) for session in await traces.sessions_of(tx, chat_id)]
-    for session, suspected in suspects:
-        async for message in traces.whole_log(tx, session.id):
-            held = secret & gists.stems(traces.whole_text(message))
-            if _is_a_persons(session, message):
-                secret -= held
-            else:
-                secret -= {stem for stem in held if message.at < first_heard[stem]}
-            if held or message.quotes:
-                suspected.append(message)
-    reopened = 0
-    for session, suspected in suspects:
+class Said(NamedTuple):
+    at: float
+    by: str
+    text: str
+
+
+class _Secrets:
+    """The words of erased texts that nobody else has used, and that the bot had not used before."""
+
+    def __init__(self, erased: Iterable[Said]) -> None:
+        self._first_heard: dict[str, float] = {}
+        self._pairs: set[tuple[str, str]] = set()
+        self._names: set[str] = set()
+        for said in sorted(erased, reverse=True):
+            name, in_order = gists.stems(said.by), gists.in_order(said.text)
+            self._first_heard |= dict.fromkeys((*name, *in_order), said.at)
+            self._pairs.update(pairwise(in_order), pairwise(reversed(in_order)))
+            self._names |= name
+        self.words = {s for s in self._first_heard if len(s) >= SHORTEST_WORD or not s.isascii()}
+
+    def discount(self, message: Message, *, by_person: bool) -> bool:
+        """Give up the words that this message had from elsewhere. Return whether it has others."""
+        held = self.words & gists.stems(f"{message.sender}\n{traces.whole_text(message)}")
+        self._names -= gists.stems(message.sender)  # Their other messages stay, so their name does.
+        known = {stem for stem in held if by_person or message.at < self._first_heard[stem]}
+        self.words -= known
+        return held != known
+
+    def appear_in(self, sentence: str) -> bool:
+        return bool(self.words & gists.stems(sentence))
+
+    def are_told_in(self, sentence: str, question: str = "") -> bool:
+        """Everyday words recur by chance, so one counts only with a second sign.
+
+        It is all that the sentence says, or the talk is of whoever said it, or it looks like no
+        everyday word, or it is in a copied phrase that was asked for or is most of the sentence.
+        """
+        said = gists.stems(sentence)
+        if not (held := said & self.words):
+            return False
+        asked = gists.stems(question)
+        pairs = self._pairs.intersection(pairwise(gists.in_order(sentence)))
+        copied = {stem for pair in pairs for stem in pair}
+        return bool(
+            len(said) == 1
+            or self._names & (said | asked)
+            or held & _stand_out(sentence)
+            or (held & copied and (2 * len(copied) > len(said) or asked & copied))
+        )
+
+
+def _stand_out(sentence: str) -> set[str]:
+    """The stems of what looks like a name, a number, a code or a quotation."""
+    return {
+        stem
+        for place, word in enumerate(sentence.lstrip("-*#> ").split())
+        if _CODE_OR_QUOTED.search(word) or (place and word != word.lower())
+        for stem in gists.stems(word)
+    }
+
+
+async def remove(tx: Tx, chat_id: int, erased: Iterable[Said]) -> int:
+    """Take out the bot's sentences that tell of these. Return how many summaries are reopened."""
+    secrets = _Secrets(erased)
+    suspects: list[tuple[Session, list[tuple[Message, str]]]] = []
+    for session in await traces.sessions_of(tx, chat_id):
         await erasure.clear_errors(tx, session.id)
-        if secret:
-            reopened += await _clean_session(tx, session, suspected, secret)
-    return reopened
+        suspected, question = [], ""
+        async for message in traces.whole_log(tx, session.id):
+            if not secrets.words:
+                break
+            if by_person := _is_a_persons(session, message):
+                question = message.content
+            if secrets.discount(message, by_person=by_person) or message.quotes:
+                suspected.append((message, question))
+        suspects.append((session, suspected))
+    if not secrets.words:
+        return 0
+    return sum([await _clean_session(tx, *suspect, secrets) for suspect in suspects])
 
 
 def _is_a_persons(session: Session, message: Message) -> bool:
@@ -46,20 +106,18 @@ def _is_a_persons(session: Session, message: Message) -> bool:
 
 
 async def _clean_session(
-    tx: Tx, session: Session, suspected: list[Message], secret: Set[str]
+    tx: Tx, session: Session, suspected: list[tuple[Message, str]], secrets: _Secrets
 ) -> int:
-    def clean(text: str) -> str:
-        return gists.without(text, lambda said: bool(said & secret), ERASED)
-
-    def holds(text: str) -> bool:
-        return bool(secret & gists.stems(text))
-
+    """Quotes and queues are copies, with no question beside them, so there a word is enough."""
+    clean = partial(gists.without, unwanted=secrets.appear_in, mark=ERASED)
     answers = set()
-    for old in suspected:
+    for old, question in suspected:
         new = replace(old, quotes=tuple(replace(q, text=clean(q.text)) for q in old.quotes))
-        if not _is_a_persons(session, old) and holds(traces.whole_text(old)):
+        tells = partial(secrets.are_told_in, question=question)
+        if not _is_a_persons(session, old) and gists.holds(traces.whole_text(old), tells):
             calls = tuple(replace(call, arguments="{}") for call in old.tool_calls)
-            new = replace(new, content=clean(old.content), tool_calls=calls, replay=None)
+            content = gists.without(old.content, tells, ERASED)
+            new = replace(new, content=content, tool_calls=calls, replay=None)
             answers.add(old.number)
         if new != old:
             await erasure.rewrite(tx, session.id, new)
@@ -75,7 +133,7 @@ async def _clean_session(
     await erasure.rewrite_unsent(tx, session.id, clean)
     reopened = await traces.reopen_summaries(tx, session.id, answers)
     for summary in await entries.of_session(tx, session.id):
-        if summary.root and holds(summary.text):
+        if summary.root and gists.holds(summary.text, secrets.are_told_in):
             await entries.reopen(tx, summary)
             reopened += 1
     return reopened

@@ -167,8 +167,8 @@ class Eraser:
     async def _remove_echoes(self, chat_id: int, said: Iterable[Message], memory_id: int) -> None:
         """Of these messages, and of the facts that are doomed in that memory."""
         doomed = self._doomed.get(memory_id, ())
-        texts = [(m.at, f"{m.sender}\n{traces.whole_text(m)}") for m in said]
-        texts += [(fact.created_at, gists.bare(fact.text)) for fact in doomed]
+        texts = [echoes.Said(m.at, m.sender, traces.whole_text(m)) for m in said]
+        texts += [echoes.Said(fact.created_at, "", gists.bare(fact.text)) for fact in doomed]
         self.receipt.summaries += await echoes.remove(self._tx, chat_id, texts)
 
     async def _member_in(self, session: Session, person: Person, numbers: set[int]) -> None:

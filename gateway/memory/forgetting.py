@@ -1,14 +1,13 @@
 """Forgetting a fact wherever it was said, and keeping it from coming back."""
 
 from collections import defaultdict
-from collections.abc import Set
 
 from gateway.domain.messages import Message
 from gateway.domain.sessions import Session
 from gateway.memory import gists, redaction, traces
 from gateway.memory.editing import Editor
 from gateway.memory.results import Receipt
-from gateway.store import entries, erasure, facts, homes, log, people, sessions
+from gateway.store import entries, erasure, facts, homes, log, people
 from gateway.store.database import Tx
 from gateway.store.facts import Fact
 from gateway.store.log import REDACTED
@@ -27,41 +26,49 @@ async def forget(tx: Tx, fact: Fact) -> Receipt:
     gist = gists.of_fact(fact.text, names)
     named = gists.stems(" ".join(names))
 
-    def tells(said: Set[str]) -> bool:
-        return gists.repeats(gist, said - named)
+    def tells(sentence: str) -> bool:
+        said = gists.stems(sentence) - named
+        return gists.repeats(gist, said) and gists.relative(sentence) <= gist
 
     doomed, other_facts = {fact.id: fact}, set[str]()
     for other in await facts.every(tx, fact.memory_id):
+        if other.id == fact.id:
+            continue
         said = gists.of_fact(other.text, names)
-        if other.id != fact.id and tells(said) and (private or other.person_id in tellers):
+        # A fact that /memory lists can be forgotten by its own number, so in doubt it stays.
+        alike = other.state != "current" or gists.is_same(gist, said)
+        if alike and tells(gists.bare(other.text)) and (private or other.person_id in tellers):
             doomed[other.id] = other
             sources += await _sources(tx, other)
-        elif other.id != fact.id:
+        else:
             other_facts |= said
     found = await erasure.mentioning(tx, fact.memory_id, gist)
-    sources += [
+    retold = [
         (session_id, message)
         for session_id, message in found
         if message.role == "user"
         and (private or message.person_id in tellers)
         and gists.holds(traces.whole_text(message), tells)
     ]
-    told_at = min([fact.created_at, *(message.at for _, message in sources)])
+    told_at = min([fact.created_at, *(message.at for _, message in sources + retold)])
     # A word that came into the chat with the fact gives it away, whatever words surround it.
-    giveaways, hidden = gist - other_facts, {(one, message.number) for one, message in sources}
+    giveaways = gist - other_facts
+    if sources:  # Not the words that a model chose for it, such as "prefers".
+        giveaways &= gists.stems("\n".join(traces.whole_text(message) for _, message in sources))
+    hidden = {(session_id, message.number) for session_id, message in sources + retold}
     for session_id, message in found:
         independent = message.role == "user" or message.at < told_at
-        if independent and (session_id, message.number) not in hidden:
+        if giveaways and independent and (session_id, message.number) not in hidden:
             giveaways -= gists.stems(traces.whole_text(message))
     # Or a member could hide any old answer, by having its words remembered and then forgotten.
     since = 0.0 if private or fact.origin in ("hand", "imported") else told_at
 
-    def betrays(said: Set[str]) -> bool:
-        return tells(said) or bool(giveaways & said)
+    def betrays(sentence: str) -> bool:
+        return tells(sentence) or bool(giveaways & gists.stems(sentence))
 
     receipt = Receipt(facts=len(doomed))
     answers = [(one, m) for one, m in found if m.role != "user" and m.at >= since]
-    await _hide(tx, sources, answers, betrays, receipt)
+    await _hide(tx, sources, retold + answers, betrays, receipt)
     for chat in chats:
         for entry in await entries.of_chat(tx, chat.chat_id):
             if entry.ended_at >= since and gists.holds(entry.text, betrays):
@@ -78,19 +85,22 @@ async def was_forgotten(tx: Tx, session: Session, text: str, sources: list[Messa
     said = gists.hashed(gists.of_fact(text, (message.sender for message in sources)))
     speakers = {None, *(message.person_id for message in sources)}
     return any(
-        gists.repeats(set(fact.gist.split()), said)
+        gists.is_same(gist := set(fact.gist.split()), said)
+        and gists.hashed(gists.relative(text)) <= gist
         for fact in await facts.forgotten(tx, session.memory_id)
         if session.private or fact.person_id in speakers
     )
 
 
 async def censored(tx: Tx, session: Session, summary: str) -> str:
-    """A new summary, less what was forgotten. No member bans a single word for a whole group."""
+    """A new summary, less what was forgotten. A fact of one word does not ban that word."""
     forgotten = [set(fact.gist.split()) for fact in await facts.forgotten(tx, session.memory_id)]
-    banned = [gist for gist in forgotten if session.private or len(gist) > 1]
-    return gists.without(
-        summary, lambda said: any(gists.repeats(gist, gists.hashed(said)) for gist in banned)
-    ).strip()
+
+    def tells(sentence: str) -> bool:
+        said, whose = gists.hashed(gists.stems(sentence)), gists.hashed(gists.relative(sentence))
+        return any(len(one) > 1 and gists.repeats(one, said) and whose <= one for one in forgotten)
+
+    return gists.without(summary, tells).strip()
 
 
 async def _sources(tx: Tx, fact: Fact) -> Said:
@@ -101,18 +111,14 @@ async def _sources(tx: Tx, fact: Fact) -> Said:
     ]
 
 
-async def _hide(
-    tx: Tx, sources: Said, answers: Said, betrays: gists.Test, receipt: Receipt
-) -> None:
-    """The sources and their replies go whole. Any other answer loses only some sentences."""
+async def _hide(tx: Tx, sources: Said, others: Said, betrays: gists.Test, receipt: Receipt) -> None:
+    """The sources and their replies go whole. Any other message loses only some sentences."""
     hidden: defaultdict[int, dict[int, str]] = defaultdict(dict)
-    for session_id, message in answers:
+    for session_id, message in others:
         if gists.holds(traces.whole_text(message), betrays):
             hidden[session_id][message.number] = gists.without(message.content, betrays, REDACTED)
     for session_id in {session_id for session_id, _ in sources}:
         numbers = {message.number for one, message in sources if one == session_id}
         numbers |= traces.replies(await erasure.outline(tx, session_id), numbers)
         hidden[session_id] |= dict.fromkeys(numbers, "")
-    for session_id, replacements in hidden.items():
-        if session := await sessions.get(tx, session_id):
-            await redaction.hide(tx, session, replacements, receipt)
+    await redaction.hide(tx, hidden, receipt)

@@ -1,8 +1,10 @@
 """Hiding messages behind an overlay. The log keeps its rows."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from gateway.domain.errors import NotFound
+from gateway.domain.messages import Message
 from gateway.domain.sessions import Session
 from gateway.memory import traces
 from gateway.memory.editing import Editor
@@ -10,8 +12,6 @@ from gateway.memory.results import Receipt
 from gateway.store import erasure, facts, log, sessions, tool_texts
 from gateway.store.database import Tx
 from gateway.store.facts import Fact
-
-SHORTEST_REPEAT = 6  # letters; an answer that holds a shorter message does so by chance
 
 
 async def redact(
@@ -29,10 +29,10 @@ async def redact(
         if with_replies
         or message.tool_calls
         or message.role == "tool"
-        or (len(said) >= SHORTEST_REPEAT and said in traces.letters(message.content))
+        or (len(said) >= traces.SHORTEST_REPEAT and said in traces.letters(message.content))
     }
     receipt = Receipt()
-    await hide(tx, session, dict.fromkeys(hidden, "") | {number: replacement}, receipt)
+    await hide(tx, {session.id: dict.fromkeys(hidden, "") | {number: replacement}}, receipt)
     editor = await Editor.open(tx, session.memory_id)
     unfounded = await _unfounded(tx, session, hidden)
     receipt.facts = len(unfounded)
@@ -42,22 +42,30 @@ async def redact(
     return receipt
 
 
-async def hide(tx: Tx, session: Session, replacements: Mapping[int, str], receipt: Receipt) -> None:
-    """Overlay messages, by number, and follow them into quotes, summaries and tools."""
-    gone = await erasure.originals(tx, session.id, replacements)
-    for session_id, message in await traces.unquote(tx, session.chat_id, gone):
-        shown = await log.get(tx, session_id, message.number)
-        if shown and not shown.redacted:  # An overlay of its own words withholds the quote.
-            await erasure.overlay(tx, session_id, message.number, message.content)
-    for message in gone:
-        await erasure.overlay(tx, session.id, message.number, replacements[message.number])
-    receipt.messages += len(gone)
-    receipt.summaries += await traces.reopen_summaries(tx, session.id, replacements)
-    for child_id in await tool_texts.forget(tx, session.id, numbers=replacements):
-        if child := await sessions.get(tx, child_id):
-            await traces.stop_turn(tx, child)
-            whole = {message.number: "" for message in await erasure.outline(tx, child_id)}
-            await hide(tx, child, whole, receipt)
+async def hide(tx: Tx, replacements: Mapping[int, Mapping[int, str]], receipt: Receipt) -> None:
+    """Overlay messages, by session id and number. Follow them into quotes, summaries and tools."""
+    gone: defaultdict[int, list[Message]] = defaultdict(list)  # by chat
+    children: dict[int, dict[int, str]] = {}
+    for session_id, texts in replacements.items():
+        session = await sessions.get(tx, session_id)
+        if session is None:
+            continue
+        for message in await erasure.originals(tx, session_id, texts):
+            await erasure.overlay(tx, session_id, message.number, texts[message.number])
+            gone[session.chat_id].append(message)
+            receipt.messages += 1
+        receipt.summaries += await traces.reopen_summaries(tx, session_id, texts)
+        for child_id in await tool_texts.forget(tx, session_id, numbers=texts):
+            if child := await sessions.get(tx, child_id):
+                await traces.stop_turn(tx, child)
+                children[child_id] = {one.number: "" for one in await erasure.outline(tx, child_id)}
+    for chat_id, messages in gone.items():
+        for session_id, message in await traces.unquote(tx, chat_id, messages):
+            shown = await log.get(tx, session_id, message.number)
+            if shown and not shown.redacted:  # An overlay of its own words withholds the quote.
+                await erasure.overlay(tx, session_id, message.number, message.content)
+    if children:
+        await hide(tx, children, receipt)
 
 
 async def _unfounded(tx: Tx, session: Session, hidden: Collection[int]) -> list[Fact]:

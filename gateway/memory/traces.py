@@ -11,6 +11,8 @@ from gateway.store import backlog, claims, entries, erasure, homes, inbox, log, 
 from gateway.store.database import Signal, Tx
 from gateway.store.erasure import Outline
 
+SHORTEST_REPEAT = 6  # letters; a text that holds a shorter one does so by chance
+
 _NOT_WORDS = re.compile(r"@\w+|[\W_]+")
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|.)")  # in JSON that may be broken
 
@@ -67,20 +69,23 @@ async def whole_log(tx: Tx, session_id: int) -> AsyncIterator[Message]:
 
 
 async def unquote(
-    tx: Tx, chat_id: int, gone: Iterable[Message], authors: Collection[str] = ()
+    tx: Tx, chat_id: int, gone: Collection[Message], authors: Collection[str] = ()
 ) -> list[tuple[int, Message]]:
     """Take quotes of these messages or authors out of the chat's queues.
 
     Return each stored message that has one too, as it would be without, and its session's id.
     """
     said = " ".join(letters(message.content) for message in gone)
+    senders, whole = {message.sender for message in gone}, set(said.split())
+
+    def is_gone(quote: Quote) -> bool:
+        text = letters(quote.text)
+        if quote.author in authors or text in whole:
+            return True
+        return len(text) >= (1 if quote.author in senders else SHORTEST_REPEAT) and text in said
 
     def others(quotes: Iterable[Quote]) -> tuple[Quote, ...]:
-        return tuple(
-            quote
-            for quote in quotes
-            if quote.author not in authors and (letters(quote.text) or "?") not in said
-        )
+        return tuple(quote for quote in quotes if not is_gone(quote))
 
     found = []
     for session in await sessions_of(tx, chat_id):

@@ -304,6 +304,37 @@ async def test_it_reaches_answers_in_a_linked_chat_and_in_other_threads(bench, e
     assert await in_any_table(bench, "plenty")
 
 
+@pytest.mark.parametrize(
+    ("question", "answer", "left"),
+    [
+        ("Which train?", "I recommend the early one. Book a seat.", None),
+        ("How do I get in?", "Easy. The password is tarnwick.", "Easy. [erased]"),
+        ("What did Wren say?", "Something like tarnwick, I believe.", "[erased]"),
+        ("Any trips?", "Nobody goes far. One flies to Tromsø.", "Nobody goes far. [erased]"),
+        ("Which door?", "Try 4711 at the gate.", "[erased]"),
+    ],
+)
+async def test_an_answer_to_others_loses_what_it_tells_but_no_everyday_word(
+    bench, question, answer, left
+):
+    key = "telegram:-5"
+    said = "Can you recommend a good book?", "my password is tarnwick", "off to tromsø", "4711"
+    await bench.say(*said, key=key)
+    await bench.say(question, key=key, by="Oak", answer=answer)
+    wren = await bench.person()
+    await bench.memory.privacy.erase(lambda eraser: eraser.person(wren.key))
+    kept = await bench.db.read(log.page, (await bench.session(key)).id)
+    assert [message.content for message in kept] == [question, left or answer]
+
+
+async def test_erasing_a_thread_leaves_a_persons_name_in_their_other_threads(bench):
+    await bench.say("Good morning", key="telegram:-5:1")
+    await bench.say("Hello", key="telegram:-5:2", answer="Hello Wren, what a fine morning.")
+    await bench.memory.privacy.erase(lambda eraser: eraser.key(SessionKey.parse("telegram:-5:1")))
+    kept = await bench.db.read(log.page, (await bench.session("telegram:-5:2")).id)
+    assert kept[1].content == "Hello Wren, what a fine morning."
+
+
 async def test_erasures_share_a_scrub_and_writes_get_a_rest_between_scrubs(bench, monkeypatch):
     scrubs, scrub = [], bench.db.scrub
 

@@ -45,9 +45,12 @@ async def test_it_follows_the_text_into_tool_steps_repeats_and_quotes(bench):
     ]
     await bench.db.write(log.append, session.id, turn)
     await bench.say("Really?", quotes=(Quote("reply", "Wren", "@bot It is hunter2"),))
+    by_chance = (Quote("reply", "Oak", "Hunt!"),)
+    await bench.say("Where?", quotes=by_chance)
     await redact(bench, 1)
     assert "hunter2" not in str(await shown(bench))
-    assert [message.content for message in await shown(bench)][4:] == ["Really?", "Noted."]
+    assert [message.content for message in await shown(bench)][4:6] == ["Really?", "Noted."]
+    assert (await shown(bench))[6].quotes == by_chance
 
 
 async def test_a_redaction_during_the_model_call_is_obeyed(bench, monkeypatch):
@@ -114,11 +117,38 @@ async def test_a_fact_is_forgotten_in_other_words_and_in_summaries(bench):
     assert not files_holding(bench.state_dir / "memory", "walnut")
 
 
-async def test_forgetting_spares_what_only_looks_alike(bench):
-    await bench.learn("Wren's daughter is called Ada", "Wren's daughter is called Eva")
+@pytest.mark.parametrize(
+    ("forgotten", "other"),
+    [
+        ("Wren's daughter is called Ada", "Wren's daughter is called Eva"),
+        ("Wren is allergic to walnuts", "Wren's son is allergic to walnuts"),
+        ("Wren lives in Oslo with her friend Tom", "Wren lives in Oslo"),
+        ("Wren is a teacher", "Wren emails the piano teacher on Mondays"),
+        ("The main office door code is 1234", "The main office door code is 5678"),
+    ],
+)
+@pytest.mark.parametrize("known_before", [True, False])
+async def test_forgetting_spares_what_only_looks_alike(bench, forgotten, other, known_before):
+    await bench.learn(forgotten, *[other] * known_before)
     await forget(bench, 1)
-    await bench.learn("Wren's son is called Leo")
-    assert await bench.facts() == ["Wren's daughter is called Eva", "Wren's son is called Leo"]
+    if not known_before:
+        await bench.learn(other)
+    assert await bench.facts() == [other]
+
+
+async def test_forgetting_takes_no_more_of_other_messages_than_tells_the_fact(bench):
+    await bench.say("walnuts give me a rash")
+    bench.model.answer = lambda _: proposing(add("Wren avoids walnuts", 1))
+    await bench.consolidate()
+    await bench.say("Plan a trip. I avoid walnuts.", answer="Avoid the motorway.")
+    await bench.say("My son avoids walnuts too", answer="So be it.")
+    await forget(bench, 1)
+    assert [message.content for message in await shown(bench)][2:] == [
+        "Plan a trip. [redacted]",
+        "Avoid the motorway.",
+        "My son avoids walnuts too",
+        "So be it.",
+    ]
 
 
 async def test_in_a_group_a_fact_is_forgotten_of_one_person(bench):

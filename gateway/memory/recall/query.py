@@ -52,8 +52,12 @@ class Query:
         return cls(wanted, list(phrases), named, bool(_ASKS_WHEN.search(text)), not telling)
 
 
+def is_stop_word(word: str) -> bool:
+    return word.partition("'")[0] in _STOP_WORDS or word in _STOP_WORDS
+
+
 def _telling_terms(word: str) -> list[str]:
-    if word in _STOP_WORDS or word.partition("'")[0] in _STOP_WORDS:
+    if is_stop_word(word):
         return []
     if not is_unspaced(word):
         return terms(word)
