@@ -75,14 +75,12 @@ class SessionStore:
         """Add a message, creating the session if it is new. `extra` is any JSON, kept as it is."""
         if role not in ROLES:
             raise BadInput(f"The role must be one of {', '.join(ROLES)}, not {role!r}.")
-        if not isinstance(content, str | None):
-            raise BadInput(f"The content must be text, not {type(content).__name__}.")
         message = Message(
             role,
-            content or "",
-            sender=sender,
+            _text("content", content),
+            sender=_text("sender", sender),
             tool_calls=tuple(map(_tool_call, tool_calls or ())),
-            tool_call_id=tool_call_id or "",
+            tool_call_id=_text("tool_call_id", tool_call_id),
             extra=_as_json(extra),
         )
 
@@ -176,6 +174,13 @@ def _info(session: Session) -> SessionInfo:
     )
 
 
+def _text(name: str, value: object) -> str:
+    """Checked here, since what is appended can never be mended."""
+    if not isinstance(value, str | None):
+        raise BadInput(f"The {name} must be text, not {type(value).__name__}.")
+    return value or ""
+
+
 def _page_size(limit: int) -> int:
     if not 1 <= limit <= LARGEST_PAGE:
         raise BadInput(f"The limit must be from 1 to {LARGEST_PAGE:,}, not {limit}.")
@@ -191,9 +196,11 @@ def _as_json(value: Mapping[str, Any]) -> Json:
 
 def _tool_call(call: ToolCall | Mapping[str, Any]) -> ToolCall:
     match call:
-        case ToolCall():
+        case ToolCall(id=str(), name=str(), arguments=str()):
             return call
         case {"id": str(call_id), "function": {"name": str(name), "arguments": arguments}}:
             text = arguments if isinstance(arguments, str) else json.dumps(arguments)
             return ToolCall(call_id, name, text)
-    raise BadInput('A tool call is a ToolCall, or {"id", "function": {"name", "arguments"}}.')
+    raise BadInput(
+        'A tool call is a ToolCall of three strings, or {"id", "function": {"name", "arguments"}}.'
+    )

@@ -68,6 +68,9 @@ async def test_state_is_kept_apart_and_outlives_the_process(tmp_path):
         (KEY, "robot", {}, "role must be"),
         (KEY, "user", {"when": object()}, "Only JSON"),
         (KEY, "assistant", {"tool_calls": [{"id": 1}]}, "A tool call is"),
+        (KEY, "assistant", {"tool_calls": [api.ToolCall("1", "find", {})]}, "three strings"),
+        (KEY, "tool", {"tool_call_id": 7}, "tool_call_id must be text"),
+        (KEY, "user", {"sender": ["Wren"]}, "sender must be text"),
     ],
 )
 async def test_bad_input_names_its_cause_and_stores_nothing(store, key, role, more, cause):
