@@ -10,7 +10,8 @@ import aiohttp
 import pytest
 from structlog.testing import capture_logs
 
-from gateway.backends.local import LocalBackend, backend, sizing
+from gateway.backends.local import LocalBackend, backend, prompts, sizing
+from gateway.context import wording
 from gateway.domain.backend import ContextOverflow, ModelUnusable, PromptMessage, Request, ToolSpec
 from gateway.domain.errors import ConfigError
 from gateway.domain.messages import ToolCall
@@ -98,6 +99,14 @@ async def test_a_tiny_model_answers_the_daemons_prompt_without_parroting_it(gate
     await gateway.start(models={"local": model}, chat={"models": ["local"]})
     answer = await gateway.ask("What is the capital of France?")
     assert "Paris" in answer and "[" not in answer
+    await gateway.ask("/remember Wren is allergic to walnuts.")
+    await gateway.ask("/new")
+    assert "walnuts" in await gateway.ask("What am I allergic to?")
+
+
+def test_a_tiny_model_gets_no_word_about_headings_that_it_does_not_see():
+    system = wording.system_prompt(["Be brief."], named=True)
+    assert prompts.simplified(Request(system, [])).system == "Be brief."
 
 
 async def test_a_tiny_model_learns_what_a_person_said_of_themselves(gateway, gguf_path):  # noqa: F811

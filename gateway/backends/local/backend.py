@@ -15,7 +15,7 @@ from pydantic import Field
 from gateway.backends.children import BASIC_VARIABLES, NETWORK_VARIABLES, inherited, run_child
 from gateway.backends.local import cache, sizing
 from gateway.backends.local.launch import Launch, Ready
-from gateway.backends.local.prompts import as_plain_text, without_times, without_tools
+from gateway.backends.local.prompts import as_plain_text, simplified, without_tools
 from gateway.backends.openai import OpenAIBackend
 from gateway.backends.options import read_options
 from gateway.domain.backend import (
@@ -84,7 +84,7 @@ class LocalBackend(Backend):
         if not server.tools:
             request = without_tools(request)
         if server.tiny:
-            request = without_times(request)
+            request = simplified(request)
         reply = await server.client.complete(as_plain_text(request), on_text)
         room = server.context - reply.usage.input_tokens
         if reply.truncated and room < server.client.settings.output_tokens:

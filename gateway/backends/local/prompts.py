@@ -6,15 +6,18 @@ from dataclasses import replace
 from gateway.domain.backend import PromptMessage, Request
 
 _HEADING = re.compile(r"^\[\w{3} \d{4}-\d\d-\d\d \d\d:\d\d [^,\]\n]+(?:, ([^\]\n]+))?\]\n", re.M)
+_ABOUT_HEADINGS = re.compile(r"\s*Each message begins with a line in square brackets.*")
+_MEMORY = re.compile(r"<memory>(.*?)\n</memory>", re.S)
 
 
-def without_times(request: Request) -> Request:
-    """For a tiny model, which copies a message's dated heading, and often the message with it."""
+def simplified(request: Request) -> Request:
+    """For a tiny model, which copies a message's dated heading and overlooks what is in tags."""
+    system = _MEMORY.sub(r"The user has told you:\1", _ABOUT_HEADINGS.sub("", request.system))
     messages = [
         replace(each, text=_HEADING.sub(lambda m: f"{m[1]}: " if m[1] else "", each.text))
         for each in request.messages
     ]
-    return replace(request, messages=messages)
+    return replace(request, system=system, messages=messages)
 
 
 def without_tools(request: Request) -> Request:
