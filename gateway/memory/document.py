@@ -3,11 +3,12 @@
 import hashlib
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gateway.domain.text import storable
 
-_NOTE = re.compile(r" ?<!--\sfact\s(\d{1,9})\b[^<>]*-->")
+_NOTE = re.compile(r"(?:\n[ \t]*| )?<!--\s+fact\s+(\d{1,9})\b[^<>]*-->")
 _COMMENT = re.compile(r"<!--(?:(?!<!--).)*?-->", re.DOTALL)
 _BULLET = re.compile(r"^\s*(?:[-*+•]|\d{1,3}[.)])\s+")
 _LAYOUT = re.compile(r"\s*#{1,6}\s.*|\s*```\w*|[-*+_=#>|:~`\s]*")
@@ -15,7 +16,7 @@ _LAYOUT = re.compile(r"\s*#{1,6}\s.*|\s*```\w*|[-*+_=#>|:~`\s]*")
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    raw: str
+    raw: str  # with its line breaks, if an editor has wrapped it
     text: str  # empty for a heading, a comment or a blank
     digest: str
     noted: int  # the number of the fact that its note names, or 0
@@ -33,11 +34,25 @@ def parse(content: str) -> list[Line]:
     content = content.strip("\n")
     visible = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), content)
     lines = []
-    for raw, shown in zip(content.split("\n"), visible.split("\n"), strict=True):
+    for raw, shown in _unwrapped(zip(content.split("\n"), visible.split("\n"), strict=True)):
         text = "" if _LAYOUT.fullmatch(shown) else " ".join(_BULLET.sub("", shown).split())
         note = _NOTE.search(raw)
         lines.append(Line(raw, text, digest_of(text) if text else "", int(note[1]) if note else 0))
     return lines
+
+
+def _unwrapped(lines: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Join a bullet and the indented lines that continue it. Each is as written and as shown."""
+    joined: list[tuple[str, str]] = []
+    in_bullet = False
+    for raw, shown in lines:
+        indented = raw[:1].isspace() and raw.strip() and not _BULLET.match(shown)
+        if in_bullet and indented:
+            joined[-1] = (f"{joined[-1][0]}\n{raw}", f"{joined[-1][1]} {shown}")
+        else:
+            joined.append((raw, shown))
+            in_bullet = bool(_BULLET.match(shown))
+    return joined
 
 
 def render(lines: list[Line]) -> str:

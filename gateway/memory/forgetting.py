@@ -25,12 +25,18 @@ async def forget(tx: Tx, fact: Fact) -> Receipt:
     tellers = {fact.person_id, *(message.person_id for _, message in sources)} - {None}
     gist = gists.of_fact(fact.text, names)
     named = gists.stems(" ".join(names))
+    kept: list[set[str]] = []  # what the facts that stay say
 
     def tells(sentence: str) -> bool:
         said = gists.stems(sentence) - named
         return gists.repeats(gist, said) and gists.relative(sentence) <= gist
 
-    doomed, other_facts = {fact.id: fact}, set[str]()
+    def retells(sentence: str) -> bool:
+        """Unless it is what a neighbouring fact says, such as a correction."""
+        said = gists.stems(sentence) - named
+        return tells(sentence) and (gist <= said or not any(gists.is_same(k, said) for k in kept))
+
+    doomed = {fact.id: fact}
     for other in await facts.every(tx, fact.memory_id):
         if other.id == fact.id:
             continue
@@ -41,30 +47,22 @@ async def forget(tx: Tx, fact: Fact) -> Receipt:
             doomed[other.id] = other
             sources += await _sources(tx, other)
         else:
-            other_facts |= said
+            kept.append(said)
     found = await erasure.mentioning(tx, fact.memory_id, gist)
     retold = [
         (session_id, message)
         for session_id, message in found
         if message.role == "user"
         and (private or message.person_id in tellers)
-        and gists.holds(traces.whole_text(message), tells)
+        and gists.holds(traces.whole_text(message), retells)
     ]
     told_at = min([fact.created_at, *(message.at for _, message in sources + retold)])
-    # A word that came into the chat with the fact gives it away, whatever words surround it.
-    giveaways = gist - other_facts
-    if sources:  # Not the words that a model chose for it, such as "prefers".
-        giveaways &= gists.stems("\n".join(traces.whole_text(message) for _, message in sources))
-    hidden = {(session_id, message.number) for session_id, message in sources + retold}
-    for session_id, message in found:
-        independent = message.role == "user" or message.at < told_at
-        if giveaways and independent and (session_id, message.number) not in hidden:
-            giveaways -= gists.stems(traces.whole_text(message))
+    giveaways = _giveaways(gist.difference(*kept), sources, retold, found, told_at)
     # Or a member could hide any old answer, by having its words remembered and then forgotten.
     since = 0.0 if private or fact.origin in ("hand", "imported") else told_at
 
     def betrays(sentence: str) -> bool:
-        return tells(sentence) or bool(giveaways & gists.stems(sentence))
+        return retells(sentence) or bool(giveaways & gists.stems(sentence))
 
     receipt = Receipt(facts=len(doomed))
     answers = [(one, m) for one, m in found if m.role != "user" and m.at >= since]
@@ -109,6 +107,18 @@ async def _sources(tx: Tx, fact: Fact) -> Said:
         for cited in await facts.citations(tx, fact.id)
         if (message := await log.get(tx, cited.session_id, cited.number))
     ]
+
+
+def _giveaways(words: set[str], sources: Said, retold: Said, found: Said, at: float) -> set[str]:
+    """Those that came into the chat with the fact. They give it away in any sentence."""
+    if sources:  # Not the words that a model chose for it, such as "prefers".
+        words &= gists.stems("\n".join(traces.whole_text(message) for _, message in sources))
+    hidden = {(session_id, message.number) for session_id, message in sources + retold}
+    for session_id, message in found:
+        independent = message.role == "user" or message.at < at
+        if words and independent and (session_id, message.number) not in hidden:
+            words -= gists.stems(traces.whole_text(message))
+    return words
 
 
 async def _hide(tx: Tx, sources: Said, others: Said, betrays: gists.Test, receipt: Receipt) -> None:

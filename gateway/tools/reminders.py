@@ -132,7 +132,7 @@ async def cancel_for(
 ) -> str:
     """Cancel one of the chat's jobs on someone's behalf, and return what to say."""
     found = await jobs.of_chat(tx, session.chat_id)
-    job = next((job for job in found if str(job.id) == which), None)
+    job = next((job for job in found if str(job.id) == which.lstrip("#")), None)
     if job is None:
         raise NotFound("This chat has no reminder or task with that number.")
     if not (admin or session.private or (person and person.id == job.person_id)):

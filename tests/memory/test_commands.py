@@ -91,6 +91,7 @@ async def test_the_shared_memory_and_hand_edits_reach_the_next_prompt(chat):
     await chat.start()
     await chat.ask("/remember I row")
     await chat.ask("Hello")
+    assert "Say what to remember" in await chat.ask("/remember --shared", ADMIN)
     await chat.ask("/remember —shared Lunch is at noon", ADMIN)
     for name, line in (("MEMORY.md", "Doors close at six"), ("telegram/11/MEMORY.md", "Likes tea")):
         with (chat.state_dir / "memory" / name).open("a") as file:

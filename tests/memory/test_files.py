@@ -1,5 +1,6 @@
 import errno
 import os
+import textwrap
 
 import pytest
 from hypothesis import given, settings
@@ -60,6 +61,19 @@ async def test_a_hand_edit_survives_in_any_ordinary_form(bench, encoding, keeps_
         "Tea",
         "Wren paints",
     }
+
+
+@pytest.mark.parametrize("width", [20, 36, 42, 50])
+async def test_a_fact_that_an_editor_wrapped_is_still_one_fact(bench, width):
+    told = ["Wren hides quinces in the shed", "Wren rows on the lake at dawn"]
+    await bench.learn(*told)
+    stamp, *lines = bench.path().read_text().splitlines()
+    wrapped = [textwrap.fill(line, width, subsequent_indent="  ") for line in lines]
+    bench.path().write_text("\n".join([stamp, *wrapped]))
+    await bench.refresh()
+    assert await bench.facts() == told
+    await bench.memory.privacy.redact(await bench.session(), 1)
+    assert bench.path().read_text().splitlines()[1:] == wrapped[1].splitlines()
 
 
 async def test_no_break_spaces_from_an_editor_hide_no_mark(bench):

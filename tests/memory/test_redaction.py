@@ -136,6 +136,12 @@ async def test_forgetting_spares_what_only_looks_alike(bench, forgotten, other, 
     assert await bench.facts() == [other]
 
 
+async def test_forgetting_a_wrong_fact_spares_the_message_that_corrects_it(bench):
+    await bench.learn("The main office door code is 1234", "The main office door code is 5678")
+    await forget(bench, 1)
+    assert [message.redacted for message in await shown(bench)] == [True, True, False, False]
+
+
 async def test_forgetting_takes_no_more_of_other_messages_than_tells_the_fact(bench):
     await bench.say("walnuts give me a rash")
     bench.model.answer = lambda _: proposing(add("Wren avoids walnuts", 1))

@@ -252,7 +252,7 @@ async def test_a_task_neither_overlaps_nor_makes_jobs_nor_speaks_without_news(be
     assert await said(bench) == ["It is ready.", "The task “tea” failed. The model is away."]
 
     await task_turn(bench)
-    await bench.command(f"/reminders cancel {(await only_job(bench)).id}")
+    await bench.command(f"/reminders cancel #{(await only_job(bench)).id}")
     assert not await bench.rows("SELECT 1 FROM turns WHERE finished_at IS NULL")
 
 

@@ -25,7 +25,7 @@ ERASURES_AN_HOUR = 3  # for each person, since each one rewrites the database
 SHOWN_CHARACTERS = 1000
 SHOWN_SOURCES = 10
 
-_SHARED = re.compile(r"(?:--|—|\u2013)shared\s+(.*)", re.DOTALL)  # Phones turn -- into a dash.
+_SHARED = re.compile(r"(?:--|—|\u2013)shared\b(.*)", re.DOTALL)  # Phones turn -- into a dash.
 _NUMBERED = re.compile(r"#?(\d{1,15})\.?(?:\s+(.*))?", re.DOTALL)
 _ORIGINS = {
     "learnt": "The messages that it came from have been erased.",
@@ -82,9 +82,10 @@ class _Commands:
         return "\n\n".join([f"**{fact.number}.** {literal(fact.text, SHOWN_CHARACTERS)}", *parts])
 
     async def remember(self, call: Call) -> str:
-        if not call.argument.strip():
+        shared = _SHARED.fullmatch(call.argument.strip())
+        if not (shared[1] if shared else call.argument).strip():
             raise BadInput("Say what to remember, such as `/remember I take the night train`.")
-        if shared := _SHARED.fullmatch(call.argument.strip()):
+        if shared:
             if not call.admin:
                 raise BadInput("Only an admin can add to the memory that all chats share.")
             await self._memory.tell(None, shared[1], call.person)
