@@ -114,4 +114,5 @@ async def soak(store_url):
             figures["mb"].append(run.megabytes("VmRSS"))
             figures["tasks"].append(int(tasks))
             figures["descriptors"].append(run.descriptors())
-        return figures
+        stored = sum(path.stat().st_size for path in run.gateway.state_dir.glob("chatkeep.db*"))
+        return figures | {"sqlite_bytes_per_turn": stored // figures["turns"]}

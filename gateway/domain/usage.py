@@ -10,7 +10,3 @@ class Usage:
     cache_write_tokens: int = 0
     output_tokens: int = 0  # including reasoning
     reported_cost: float | None = None  # the provider's own figure, used if no price is set
-
-    @property
-    def cached_share(self) -> float:
-        return self.cached_tokens / self.input_tokens if self.input_tokens else 0.0

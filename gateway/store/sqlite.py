@@ -198,15 +198,6 @@ class SqliteDatabase(Database):
             self._committer = asyncio.create_task(self._commit_queue())
         return await done
 
-    async def copy_to(self, target: Path) -> None:
-        """Write a consistent, compact copy to a new file while work goes on."""
-        assert self.path
-        source = await _Connection.open(_uri(self.path), "")
-        try:
-            await source.run(partial(_copy, target=target))
-        finally:
-            await source.close()
-
     async def scrub(self) -> None:
         # Moving rows between pages leaves copies that secure_delete misses; only a rewrite is sure.
         await self._writer.run(lambda raw: raw.execute("VACUUM").fetchall())
