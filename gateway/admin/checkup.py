@@ -1,18 +1,24 @@
 """What `doctor` looks at. Nothing here changes anything, and no state file is opened as a file."""
 
+import asyncio
+import contextlib
 import os
+import pwd
 import shlex
 import shutil
 import sqlite3
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
 from gateway.admin import units
 from gateway.admin.alerts import LOW_DISK_BYTES
+from gateway.admin.guard import check_tokens
 from gateway.backends.registry import Backends
-from gateway.domain.errors import ChatkeepError, ConfigError
+from gateway.domain.errors import ChatkeepError, ConfigError, NotFound
 from gateway.domain.findings import Finding
 from gateway.domain.text import counted
 from gateway.settings.channels import installed_channels
@@ -22,6 +28,8 @@ from gateway.settings.root import Settings
 from gateway.store import activity, soundness
 from gateway.store.database import Tx
 from gateway.store.opening import is_readable, open_database
+from gateway.tools.mcp_server import START_SECONDS
+from gateway.transfer import backups
 
 MOST_FILES = 500_000
 STUCK_SECONDS = 900.0
@@ -44,11 +52,7 @@ def configuration(settings: Settings, path: Path) -> Iterator[Finding]:
         if not file.is_absolute():
             text = f"file:{name} is found only from the right working directory."
             yield Finding("warning", text, "Write its full path.")
-    for _, secret in secrets_in(settings):
-        try:
-            secret.reveal()
-        except ConfigError as error:
-            yield as_error(error, "")
+    yield from (as_error(problem, "") for problem in _secret_problems(settings))
     yield from _access(settings)
     caps = [settings.caps, *(profile.caps for profile in settings.profiles.values())]
     if any(table.model_fields_set for table in caps):
@@ -56,6 +60,18 @@ def configuration(settings: Settings, path: Path) -> Iterator[Finding]:
             if model.api in HTTP_APIS and not model.price and model.preset != "openrouter":
                 fix = f"Add price = {{ input = …, output = … }} under [models.{name}]."
                 yield Finding("warning", f"{name} has no price, so the caps ignore it.", fix)
+
+
+def _secret_problems(settings: Settings) -> list[str]:
+    checks: list[Callable[[], object]] = [secret.reveal for _, secret in secrets_in(settings)]
+    checks.append(partial(check_tokens, settings.http))
+    problems = []
+    for check in checks:
+        try:
+            check()
+        except ConfigError as error:
+            problems.append(str(error))
+    return list(dict.fromkeys(problems))
 
 
 def _access(settings: Settings) -> Iterator[Finding]:
@@ -74,15 +90,18 @@ def _access(settings: Settings) -> Iterator[Finding]:
 
 
 def unit(settings: Settings, config: Path) -> Iterator[Finding]:
-    """A credential that was added after the unit was written is one that the daemon lacks."""
+    """What would fail in the system service, though it works for root."""
     path = units.SYSTEM_FOLDER / units.SERVICE
     files = [path, *path.with_suffix(".service.d").glob("*.conf")]
     text = "\n".join(one.read_text(errors="replace") for one in files if os.access(one, os.R_OK))
-    if str(config.absolute()) in text:
-        for name in units.pointed_to(settings, "credential"):
-            if f"={name}:" not in text:
-                fix = "Run `chatkeep service install --force`, and restart the service."
-                yield Finding("error", f"{path} does not load the credential {name}.", fix)
+    if str(config.absolute()) not in text:
+        return
+    for lack in units.lacking(text, settings):
+        fix = "Run `chatkeep service install --force`, and restart the service."
+        yield Finding("error", f"{path} {lack}.", fix)
+    with contextlib.suppress(KeyError):  # A drop-in may name another user.
+        for problem in units.out_of_reach(settings, config, pwd.getpwnam(units.USER)):
+            yield as_error(problem, "")
 
 
 def state_folder(folder: Path) -> Iterator[Finding]:
@@ -174,6 +193,31 @@ async def model(settings: Settings, name: str) -> list[Finding]:
         return [as_error(error, f"Check [models.{name}].")]
     finally:
         await backends.close()
+
+
+async def backup_place(settings: Settings) -> list[Finding]:
+    try:
+        place = await asyncio.to_thread(backups.configured_place, settings)
+        names = await asyncio.to_thread(backups.listed, place)
+    except NotFound:  # The first backup makes the folder.
+        names = []
+    except ChatkeepError as error:
+        return [as_error(error, "Check backup.to, and for a bucket [s3].")]
+    text = f"{settings.backup.to} holds {counted(len(names), 'backup')}"
+    text += f", the newest {names[-1]}." if names else "."
+    return [Finding("ok", text if settings.backup.schedule else f"{text} None is scheduled.")]
+
+
+async def mcp_server(settings: Settings, name: str) -> list[Finding]:
+    if not find_spec("mcp"):
+        return [Finding("error", "The MCP SDK is not installed.", "Install chatkeep[mcp].")]
+    from gateway.tools.mcp_connection import connect
+
+    try:
+        async with asyncio.timeout(START_SECONDS), connect(settings.mcp[name]) as connection:
+            return [Finding("ok", f"It offers {counted(len(await connection.tools()), 'tool')}.")]
+    except (ChatkeepError, TimeoutError) as error:
+        return [Finding("error", str(error) or "It does not answer.", f"Check [mcp.{name}].")]
 
 
 async def channel(settings: Settings, name: str) -> list[Finding]:

@@ -6,7 +6,7 @@ import pwd
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,11 +72,13 @@ def write_private(path: Path, text: str, owner: pwd.struct_passwd | None = None)
         Path(draft).unlink(missing_ok=True)
 
 
-def install_system(path: Path, text: str, credentials: Mapping[Path, str], state_dir: Path) -> None:
-    """The service's user owns the configuration and the state. Only root reads the credentials."""
+def install_system(
+    path: Path, text: str, credentials: Mapping[Path, str], folders: Iterable[Path]
+) -> None:
+    """The service's user owns the configuration and the folders; only root reads credentials."""
     account = _service_account()
-    for folder in (state_dir, cache.SYSTEM_CACHE):
-        _hand_over(folder, account)
+    for folder in (*folders, cache.SYSTEM_CACHE):
+        hand_over(folder, account)
     _make_passable(path.parent)
     _make_passable(secrets.SYSTEM_CREDENTIALS.parent)
     secrets.SYSTEM_CREDENTIALS.mkdir(0o700, exist_ok=True)
@@ -104,7 +106,7 @@ def _service_account() -> pwd.struct_passwd:
     return pwd.getpwnam(units.USER)
 
 
-def _hand_over(folder: Path, account: pwd.struct_passwd) -> None:
+def hand_over(folder: Path, account: pwd.struct_passwd) -> None:
     _make_passable(folder.parent)
     folder.mkdir(0o700, exist_ok=True)
     if folder.stat().st_uid == account.pw_uid:
@@ -112,7 +114,7 @@ def _hand_over(folder: Path, account: pwd.struct_passwd) -> None:
     if any(folder.iterdir()):
         raise BadInput(
             f"{folder} holds another user's files. If they are chatkeep's, run "
-            f"`chown -R {units.USER}: {folder}`; otherwise choose another --state-dir."
+            f"`chown -R {units.USER}: {folder}`; otherwise move them, or choose another place."
         )
     os.chown(folder, account.pw_uid, account.pw_gid)
     folder.chmod(0o700)

@@ -1,6 +1,9 @@
 """The bundled systemd units, fitted to one install and its configuration."""
 
+import os
+import pwd
 import re
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +20,7 @@ TIMER = "chatkeep-consolidate.timer"
 USER = "chatkeep"
 SYSTEM_FOLDER = Path("/etc/systemd/system")
 SYSTEM_STATE = Path("/var/lib/chatkeep")
+SYSTEM_BACKUPS = Path("/var/backups/chatkeep")
 HIDDEN = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")  # from the sandbox
 
 _AGENT_APIS = ("claude-code", "opencode")
@@ -52,22 +56,12 @@ class Install:
             ("The program", self.program),
             ("Its Python", Path(sys.executable).resolve()),
             ("The configuration", self.config),
-            *self.written_folders().items(),
-            *(
-                (key, Path(secret.pointer[1]).expanduser())
-                for key, secret in secrets_in(self.settings)
-                if secret.pointer[0] == "file"
-            ),
+            *written_folders(self.settings).items(),
+            *_secret_files(self.settings).items(),
         ]
         for name, path in needed if self.system else ():
             if any(one.is_relative_to(top) for top in HIDDEN for one in (path, path.resolve())):
                 yield name, path
-
-    def written_folders(self) -> dict[str, Path]:
-        folders, backups = {"state_dir": self.settings.state_dir}, self.settings.backup.to
-        if backups and not backups.startswith("s3://"):
-            folders["backup.to"] = Path(backups).expanduser()
-        return folders
 
     def _fitted(self, unit: str) -> str:
         start = f"{_word(self.program)} --config {_word(self.config).replace('$', '$$')}"
@@ -75,15 +69,67 @@ class Install:
         own = [f"EnvironmentFile=-{_literal(self.environment_file)}"]
         if self.system:
             own += [credential_line(name) for name in pointed_to(self.settings, "credential")]
-            own += [
-                f"ReadWritePaths={_word(f'-{folder}')}"
-                for folder in self.written_folders().values()
-                if not folder.is_relative_to(SYSTEM_STATE)
-            ]
+            own += [f"ReadWritePaths={_word(f'-{one}')}" for one in _outside(self.settings)]
         else:
             unit = _SYSTEM_ONLY.sub("", unit).replace("multi-user.target", "default.target")
         replaced = r"(?m)^EnvironmentFile=.*(\nLoadCredential=.*)*"
         return re.sub(replaced, lambda _: "\n".join(own), unit).rstrip() + "\n"
+
+
+def written_folders(settings: Settings) -> dict[str, Path]:
+    folders = {"state_dir": settings.state_dir, "backup.to": settings.backup.folder}
+    return {key: folder for key, folder in folders.items() if folder}
+
+
+def _outside(settings: Settings) -> list[Path]:
+    """The folders that need a line of their own to be writable."""
+    return [
+        one for one in written_folders(settings).values() if not one.is_relative_to(SYSTEM_STATE)
+    ]
+
+
+def _secret_files(settings: Settings) -> dict[str, Path]:
+    pointers = {key: secret.pointer for key, secret in secrets_in(settings)}
+    return {
+        key: Path(name).expanduser() for key, (kind, name) in pointers.items() if kind == "file"
+    }
+
+
+def lacking(unit: str, settings: Settings) -> Iterator[str]:
+    """What the configuration has come to need since the system unit was written."""
+    for name in pointed_to(settings, "credential"):
+        if f"={name}:" not in unit:
+            yield f"does not load the credential {name}"
+    lines = " ".join(re.findall(r"(?m)^ReadWritePaths=(.*)", unit)).replace("%%", "%")
+    writable = [word.strip('"').lstrip("-+") for word in re.findall(r'"[^"]*"|\S+', lines)]
+    for folder in _outside(settings):
+        if not any(folder.is_relative_to(one) for one in writable):
+            yield f"does not let the daemon write to {folder}"
+
+
+def out_of_reach(settings: Settings, config: Path, account: pwd.struct_passwd) -> Iterator[str]:
+    """What root can use but the service's user cannot, each with its fix."""
+    needed = dict.fromkeys((config, *_secret_files(settings).values()), os.R_OK)
+    needed |= dict.fromkeys(written_folders(settings).values(), os.R_OK | os.W_OK | os.X_OK)
+    for path, rights in needed.items():
+        if not os.path.exists(path):
+            continue
+        problem = f"The user {account.pw_name} cannot use {path}."
+        if shut := closed_above(path, account):
+            yield f"{problem} Move it out of {shut[-1]}, or open that folder."
+        elif not _may(account, path, rights):
+            yield f"{problem} Run: chown -R {account.pw_name}: {shlex.quote(str(path))}"
+
+
+def closed_above(path: Path, account: pwd.struct_passwd) -> list[Path]:
+    """The folders on the way to it that this user cannot enter, the outermost last."""
+    return [folder for folder in path.resolve().parents if not _may(account, folder, os.X_OK)]
+
+
+def _may(account: pwd.struct_passwd, path: Path, rights: int) -> bool:
+    found, groups = path.stat(), os.getgrouplist(account.pw_name, account.pw_gid)
+    shift = 6 if found.st_uid == account.pw_uid else 3 if found.st_gid in groups else 0
+    return found.st_mode >> shift & rights == rights
 
 
 def pointed_to(settings: Settings, scheme: str) -> Sequence[str]:

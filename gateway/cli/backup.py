@@ -15,7 +15,7 @@ from gateway.settings.root import Config, Settings
 from gateway.store.opening import StateInUse, state_lock
 from gateway.transfer import backups, restoring
 from gateway.transfer.archive import Archive, Manifest
-from gateway.transfer.places import Place, destination, locate
+from gateway.transfer.places import destination, locate
 
 app = typer.Typer()
 
@@ -33,9 +33,15 @@ def backup(
 ) -> None:
     """Copy the whole store, while chatkeep runs or not, and verify the copy."""
     config = common.load_config()
-    place = _place(destination, to, config.current)
+    settings = config.current
+    if to:  # A place that was named belongs to whoever named it.
+        place = destination(to, settings, common.as_invoker)
+    else:
+        _require_configured_place(settings)
+        common.become_owner(settings)
+        place = backups.configured_place(settings)
     if keep is None:
-        keep = 0 if to else config.current.backup.keep
+        keep = 0 if to else settings.backup.keep
 
     async def run() -> tuple[str, Manifest]:
         await take_hand_edits(config)
@@ -56,7 +62,9 @@ def restore(
     """Replace the whole store with a backup: the one named, or the newest in a folder."""
     config = common.load_config()
     settings = config.current
-    place = _place(locate, source, settings)
+    if not source:
+        _require_configured_place(settings)
+    place = locate(source or settings.backup.to, settings, common.as_invoker)
     common.become_owner(settings)
     names = [""] if place.is_file() else backups.listed(place)
     if not names:
@@ -94,13 +102,9 @@ async def _restore(config: Config, archive: Archive) -> None:
         output.print_text(f"What it replaced is kept as {aside}* until the next erasure.")
 
 
-def _place(find: Callable[..., Place], location: str | None, settings: Settings) -> Place:
-    """The configured place belongs to the daemon's user, and any other to whoever named it."""
-    if location:
-        return find(location, settings, common.as_invoker)
+def _require_configured_place(settings: Settings) -> None:
     if not settings.backup.to:
-        raise BadInput("Name a place, such as /var/backups/chatkeep, or set `to` under [backup].")
-    return find(settings.backup.to, settings)
+        raise BadInput("Name a folder or s3://bucket/prefix, or set `to` under [backup].")
 
 
 def _consequences(archive: Archive) -> str:

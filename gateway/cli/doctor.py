@@ -26,7 +26,7 @@ app = typer.Typer()
 @app.command()
 def doctor(
     offline: Annotated[
-        bool, typer.Option("--offline", help="Call no platform and no model.")
+        bool, typer.Option("--offline", help="Try no platform, model, MCP server or bucket.")
     ] = False,
     as_json: output.AsJson = False,
 ) -> None:
@@ -56,9 +56,12 @@ def _examine(config: Config, offline: bool) -> Report:
         checks = (
             {"Database": checkup.database(settings), "Daemon": _daemon(settings)} if usable else {}
         )
+        if settings.backup.folder or (settings.backup.to and not offline):
+            checks["Backups"] = checkup.backup_place(settings)
         if not offline:
             checks |= {f"Model {name}": checkup.model(settings, name) for name in settings.models}
             checks |= {name.title(): checkup.channel(settings, name) for name in settings.channels}
+            checks |= {f"MCP {name}": checkup.mcp_server(settings, name) for name in settings.mcp}
         with output.progress_bar() as bar:
             tasks = {name: asyncio.create_task(check) for name, check in checks.items()}
             return {name: await tasks[name] for name in bar.track(tasks, description="Checking")}

@@ -76,9 +76,12 @@ def init(
     interview.finish()
     try:
         if system:
+            draft.tables["backup"] = {"to": str(units.SYSTEM_BACKUPS)}
             draft, credentials = draft.without_secrets()
             _may_replace(credentials, interview, force)
-            installing.install_system(path, draft.text(), credentials, state)
+            installing.install_system(
+                path, draft.text(), credentials, (state, units.SYSTEM_BACKUPS)
+            )
         else:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
             installing.write_private(path, draft.text())

@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.admin import units
+from gateway.admin import installing, units
 from gateway.admin.units import Install
 from gateway.cli import common
 from gateway.domain.errors import BadInput
@@ -45,8 +44,13 @@ def install(
     if problems := list(_obstacles(this)):
         raise BadInput("\n".join(problems))
     folder = units.SYSTEM_FOLDER if system else user_path().parents[1] / "systemd" / "user"
-    _write({folder / name: text for name, text in files.items()}, force=force)
-    typer.echo("\n".join(_next_steps(this, timer)))
+    replacing = (folder / units.SERVICE).exists()
+    try:
+        _write({folder / name: text for name, text in files.items()}, force=force)
+        _make_folders(this)
+    except OSError as error:
+        raise BadInput(f"{error.filename}: {error.strerror}. Use sudo, or pass --user.") from None
+    typer.echo("\n".join(_next_steps(this, timer, replacing)))
 
 
 def _obstacles(this: Install) -> Iterator[str]:
@@ -63,37 +67,35 @@ def _obstacles(this: Install) -> Iterator[str]:
     except KeyError:
         yield f"There is no user {units.USER}. `sudo chatkeep init --system` makes it."
         return
-    for path in (this.config, *this.written_folders().values()):
-        found = path.stat() if path.exists() else None
-        if found is None and not path.is_relative_to(units.SYSTEM_STATE):
-            yield f"Make the folder: install -d -m 700 -o {units.USER} {shlex.quote(str(path))}"
-        elif found and found.st_uid != account.pw_uid and not _is_readable(path, account.pw_gid):
-            yield f"Hand it to the service: chown -R {units.USER}: {shlex.quote(str(path))}"
+    if shut := units.closed_above(this.program, account):  # as after a umask of 077
+        yield f"The user {units.USER} cannot enter {shut[-1]}, where the program is."
+        yield f"If that is the install's own folder, run: chmod -R a+rX {shut[-1]}"
+    yield from units.out_of_reach(this.settings, this.config, account)
     for _, secret in secrets_in(this.settings):
         if secret.pointer[0] == "credential" and os.geteuid() == 0:
             secret.reveal()  # systemd would fail on a missing one, and try again for ever.
 
 
-def _is_readable(file: Path, group_id: int) -> bool:
-    found = file.stat()
-    return file.is_file() and bool(found.st_mode & (0o044 if found.st_gid == group_id else 0o004))
+def _make_folders(this: Install) -> None:
+    """The sandbox can open only a folder that is there when the service starts."""
+    for folder in units.written_folders(this.settings).values() if this.system else ():
+        if not folder.exists():
+            installing.hand_over(folder, pwd.getpwnam(units.USER))
+            typer.echo(f"Made {folder}")
 
 
 def _write(files: Mapping[Path, str], *, force: bool) -> None:
-    try:
-        for path, text in files.items():
-            if not force and path.exists() and path.read_bytes() != text.encode():
-                raise BadInput(f"{path} differs. See --print, and pass --force to replace it.")
-        for path, text in files.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, "utf-8")
-            path.chmod(0o644)
-            typer.echo(f"Wrote {path}")
-    except OSError as error:
-        raise BadInput(f"{error.filename}: {error.strerror}. Use sudo, or pass --user.") from None
+    for path, text in files.items():
+        if not force and path.exists() and path.read_bytes() != text.encode():
+            raise BadInput(f"{path} differs. See --print, and pass --force to replace it.")
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8")
+        path.chmod(0o644)
+        typer.echo(f"Wrote {path}")
 
 
-def _next_steps(this: Install, timer: bool) -> Iterator[str]:
+def _next_steps(this: Install, timer: bool, replacing: bool) -> Iterator[str]:
     if names := units.pointed_to(this.settings, "env"):
         yield (
             f"The unit does not see your shell's variables. Put a NAME=value line for each of "
@@ -104,5 +106,7 @@ def _next_steps(this: Install, timer: bool) -> Iterator[str]:
     systemctl = "sudo systemctl" if this.system else "systemctl --user"
     yield f"To start it, now and at boot:\n  {systemctl} daemon-reload"
     yield f"  {systemctl} enable --now {units.SERVICE}" + (f" {units.TIMER}" if timer else "")
+    if replacing:  # Enabling leaves a running daemon as it is.
+        yield f"  {systemctl} restart {units.SERVICE}"
     if not this.system:
         yield "  loginctl enable-linger"

@@ -1,11 +1,12 @@
 """`[backup]` and `[s3]`: where copies go."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, NonNegativeInt, model_validator
 
-from gateway.domain.cron import check_schedule
-from gateway.settings.fields import Section, Url
+from gateway.settings.fields import Schedule, Section, Url
 from gateway.settings.secrets import Secret
 
 
@@ -17,8 +18,12 @@ def _location(value: str) -> str:
 
 class BackupSettings(Section):
     to: Annotated[str, AfterValidator(_location)] = ""
-    schedule: Annotated[str, AfterValidator(lambda text: text and check_schedule(text))] = ""
+    schedule: Schedule = ""
     keep: NonNegativeInt = 7  # 0: all of them
+
+    @property
+    def folder(self) -> Path | None:
+        return Path(os.path.expanduser(self.to)) if self.to.startswith(("/", "~")) else None
 
     @model_validator(mode="after")
     def _schedule_has_a_place(self) -> Self:

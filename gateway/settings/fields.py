@@ -7,6 +7,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
+from gateway.domain.cron import check_schedule
+
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -45,6 +47,10 @@ def find_timezone(name: str) -> str:
     raise ValueError(f"{name[:60]!r} is not a time zone; write a name such as Europe/Berlin")
 
 
+def _schedule_or_off(text: str) -> str:
+    return "" if text.strip().lower() in ("", "off") else check_schedule(text)
+
+
 def _url(value: str) -> str:
     parts = urlsplit(value.strip())
     if parts.scheme not in ("http", "https") or not parts.hostname:
@@ -67,5 +73,6 @@ def _address(value: str) -> str:
 Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Timezone = Annotated[str, AfterValidator(find_timezone)]
+Schedule = Annotated[str, AfterValidator(_schedule_or_off)]  # empty: off
 Url = Annotated[str, AfterValidator(_url)]  # without a trailing slash
 Address = Annotated[str, AfterValidator(_address)]

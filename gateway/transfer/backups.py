@@ -1,7 +1,9 @@
 """Making backups while chatkeep runs, and keeping a number of them."""
 
 import asyncio
+import os
 import re
+import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from datetime import UTC, datetime
@@ -13,7 +15,7 @@ from gateway.domain.errors import BadInput, ChatkeepError
 from gateway.domain.keys import SessionKey
 from gateway.memory.service import Memory
 from gateway.runtime import Runtime
-from gateway.settings.secrets import scrub
+from gateway.settings.root import Settings
 from gateway.store import sessions, transfer
 from gateway.store.database import Database
 from gateway.transfer.archive import Archive, Manifest, OnRows, dump
@@ -22,9 +24,22 @@ from gateway.transfer.places import Place, destination
 log = structlog.get_logger()
 
 T = TypeVar("T")
-TROUBLE = "backup"
 _NAME = re.compile(r"chatkeep-\d{8}T\d{6}\.\d{6}Z\.zip")
 _PARTIAL = re.compile(rf"\.({_NAME.pattern})\.\w+\.part")
+
+
+def configured_place(settings: Settings) -> Place:
+    """`backup.to`, which the daemon's user must be able to write."""
+    place, folder = destination(settings.backup.to, settings), settings.backup.folder
+    if folder:
+        nearest = next(one for one in (folder, *folder.parents) if os.path.exists(one))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise ChatkeepError(
+                f"{folder} is not a folder that the owner of state_dir can write. "
+                "Change backup.to, or for the system service run "
+                "`sudo chatkeep service install --force` and restart it."
+            )
+    return place
 
 
 def listed(place: Place) -> list[str]:
@@ -58,18 +73,15 @@ async def create(
 
 
 async def scheduled_backup(runtime: Runtime, memory: Memory) -> None:
-    """A failure goes to the admins, and is not raised."""
+    """The scheduler tells the admins of a ChatkeepError."""
     settings = runtime.settings
+    place = await asyncio.to_thread(configured_place, settings)
     try:
         await read_hand_edits(runtime.db, memory)  # Memory reports its own troubles.
-        place = await asyncio.to_thread(destination, settings.backup.to, settings)
         name, manifest = await create(runtime.db, place, settings.backup.keep)
-    except ChatkeepError as error:
-        log.error("backup failed", error=str(error))
-        runtime.observer.trouble(TROUBLE, scrub(f"The scheduled backup failed. {error}"))
-    else:
-        log.info("backed up", to=place.label(name), rows=manifest.rows)
-        runtime.observer.resolved(TROUBLE)
+    except sqlite3.DatabaseError as error:
+        raise ChatkeepError(f"{error}. Run `chatkeep doctor`.") from error
+    log.info("backed up", to=place.label(name), rows=manifest.rows)
 
 
 def _verify_and_prune(place: Place, name: str, keep: int) -> None:

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.servers import mcp_server
 from tests.support.gateway import MEMBER
 from tests.support.waiting import until
 
@@ -38,6 +39,30 @@ async def test_models_that_do_not_chat_are_not_asked_to(gateway, cli):
     assert asked == {("main", "openai"), ("vectors", "embeddings")}
 
 
+async def test_mcp_servers_are_tried(gateway, cli, tmp_path):
+    notes, gone = {"command": mcp_server.command(tmp_path)}, {"command": "/no/such/server"}
+    gateway.configure(mcp={"notes": notes, "gone": gone})
+    findings = {one["check"]: one for one in json.loads((await cli("doctor", "--json")).out)}
+    assert findings["MCP notes"]["level"] == "ok" and "tools" in findings["MCP notes"]["text"]
+    assert findings["MCP gone"]["level"] == "error" and "[mcp.gone]" in findings["MCP gone"]["fix"]
+    assert (await examined(cli, "--offline"))[0] == 0
+
+
+async def test_the_place_for_backups_is_looked_at(gateway, cli, tmp_path):
+    gateway.configure(backup={"to": tmp_path / "copies", "schedule": "off"})
+    assert "holds 0 backups. None is scheduled." in (await cli("doctor", "--offline")).out
+    assert not (tmp_path / "copies").exists()
+    await cli("backup")
+    assert "holds 1 backup, the newest chatkeep-2" in (await cli("doctor", "--offline")).out
+    for place, fault in {
+        gateway.state_dir / "copies": "is inside state_dir",
+        gateway.config_path / "copies": "is not a folder that",
+    }.items():
+        gateway.configure(backup={"to": place})
+        code, faults = await examined(cli, "--offline")
+        assert code == 1 and fault in faults
+
+
 async def test_a_broken_configuration_is_a_finding_for_each_mistake(gateway, cli):
     gateway.configure(timezone="Mars", telegram={"alow": [1]})
     code, faults = await examined(cli)
@@ -49,6 +74,7 @@ async def test_each_fault_comes_with_its_fix_and_nothing_is_changed(gateway, cli
     gateway.model.api_key = "the-right-key"
     gateway.add_slack(app_token="env:NOT_SET", admins=[])
     gateway.configure(telegram={"token": "1:a-wrong-token"}, caps={"overall_day": 1})
+    gateway.configure(http={"tokens": {"cron": {"secret": "short"}}})
     gateway.config_path.chmod(0o644)
     gateway.state_dir.mkdir()
     gateway.state_dir.chmod(0o755)
@@ -58,6 +84,7 @@ async def test_each_fault_comes_with_its_fix_and_nothing_is_changed(gateway, cli
         *(f"chmod 600 {gateway.config_path}", f"chmod 700 {gateway.state_dir}"),
         *("NOT_SET is not set", "[slack] names no admin", "main has no price"),
         *("Incorrect API key", "Telegram does not accept the token", "daemon is not running"),
+        "http.tokens.cron.secret: it needs at least 16",
     ):
         assert expected in faults
     assert not list(gateway.state_dir.iterdir())
@@ -86,3 +113,5 @@ async def test_faults_of_the_database_are_found(gateway, cli):
             file.write(b"\xff" * 200)
         code, faults = await examined(cli, "--offline")
         assert code == 1 and "damaged" in faults and "chatkeep restore" in faults
+        backup = await cli("backup", gateway.folder / "copies")
+        assert backup.code == 1 and "database" in backup.err

@@ -125,6 +125,7 @@ def system(tmp_path, monkeypatch):
     monkeypatch.setattr(loading, "SYSTEM_PATH", tmp_path / "etc/chatkeep.toml")
     monkeypatch.setattr(secrets, "SYSTEM_CREDENTIALS", tmp_path / "etc/credentials")
     monkeypatch.setattr(units, "SYSTEM_STATE", tmp_path / "lib/chatkeep")
+    monkeypatch.setattr(units, "SYSTEM_BACKUPS", tmp_path / "backups/chatkeep")
     monkeypatch.setattr(cache, "SYSTEM_CACHE", tmp_path / "cache/chatkeep")
     monkeypatch.setattr(units, "USER", "nobody")
 
@@ -138,6 +139,7 @@ async def test_a_system_install_keeps_secrets_for_root_and_hands_over_the_rest(
         ("etc/chatkeep.toml", 0o600),
         ("lib/chatkeep", 0o700),
         ("cache/chatkeep", 0o700),
+        ("backups/chatkeep", 0o700),
     ):
         assert ((tmp_path / name).stat().st_uid, mode(tmp_path / name)) == (nobody, wanted)
     assert mode(credentials) == 0o700
@@ -146,6 +148,7 @@ async def test_a_system_install_keeps_secrets_for_root_and_hands_over_the_rest(
     assert {(path.stat().st_uid, mode(path)) for path in files} == {(0, 0o600)}
     assert flags["--telegram-token"] not in loading.SYSTEM_PATH.read_text()
     assert load_settings(loading.SYSTEM_PATH).models["main"].api_key.reveal() == KEY
+    assert load_settings(loading.SYSTEM_PATH).backup.folder == tmp_path / "backups/chatkeep"
 
     loading.SYSTEM_PATH.unlink()
     again = await cli("init", "--system", "--yes", "--no-check", *words(flags))

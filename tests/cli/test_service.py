@@ -163,4 +163,13 @@ async def test_root_reads_its_secrets_and_leaves_only_the_owners_files():
             shown = await as_root("memory", "show", f"telegram:{ADMIN}")
             assert "Keeps bees" in shown and "three hives" in shown
             assert "0 errors" in await as_root("doctor")
+
+            (copies := folder / "copies").mkdir(0o700)
+            os.chown(copies, nobody.pw_uid, nobody.pw_gid)
+            gateway.configure(backup={"to": copies})
+            await as_root("backup")
+            [made] = copies.iterdir()
+            assert made.stat().st_uid == nobody.pw_uid
+            os.chown(made, 0, 0)  # as when root copies it to a new machine
+            await as_root("restore", "--yes")
             assert {path.stat().st_uid for path in gateway.state_dir.rglob("*")} == {nobody.pw_uid}

@@ -1,13 +1,18 @@
+import os
+import pwd
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from gateway.admin import units
 from gateway.admin.units import Install
+from gateway.cli import service
 from gateway.conversation import pipeline
 from gateway.domain.errors import ConfigError
 from gateway.settings import secrets
@@ -118,12 +123,47 @@ async def test_a_system_unit_that_could_not_start_is_refused(gateway, cli, tmp_p
     monkeypatch.setattr(units, "HIDDEN", ())
     monkeypatch.setattr(units, "USER", "nobody")
     result = await cli("service", "install", "--system")
-    assert "chown -R nobody:" in result.err and "install -d" in result.err
+    assert f"nobody cannot use {gateway.config_path}" in result.err
+    with monkeypatch.context() as private_install:
+        private_install.setattr(service, "sys", SimpleNamespace(argv=[tmp_path / "chatkeep"]))
+        assert "where the program is" in (await cli("service", "install", "--system")).err
     assert "Type=notify" in (await cli("service", "install", "--system", "--print")).out
     assert not folder.exists()
 
     monkeypatch.setattr(units, "USER", gateway.config_path.owner())
-    gateway.state_dir.mkdir()
-    assert (await cli("service", "install", "--system")).code == 0
-    gateway.configure(telegram={"token": "credential:added-later"})
-    assert "does not load the credential added-later" in (await cli("doctor", "--offline")).out
+    gateway.configure(backup={"to": tmp_path / "new/back ups"})
+    assert "restart" not in (await cli("service", "install", "--system")).out
+    assert (tmp_path / "new/back ups").stat().st_mode & 0o777 == 0o700
+    assert "0 errors" in (await cli("doctor", "--offline")).out
+
+    gateway.configure(telegram={"token": "credential:added-later"}, backup={"to": tmp_path / "b"})
+    findings = (await cli("doctor", "--offline")).out
+    assert "does not load the credential added-later" in findings
+    assert f"does not let the daemon write to {tmp_path / 'b'}" in findings
+    (tmp_path / "added-later").write_text("1:token")
+    assert "systemctl restart" in (await cli("service", "install", "--system", "--force")).out
+    assert "0 errors" in (await cli("doctor", "--offline")).out
+
+
+def test_a_secret_or_folder_that_only_its_maker_can_use_is_found():
+    other = pwd.struct_passwd(("other", "x", os.getuid() + 1, os.getgid() + 1, "", "/", ""))
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        (top := Path(name).resolve()).chmod(0o755)
+        for folder, mode in {"shut": 0o700, "backups": 0o755}.items():
+            (top / folder).mkdir(mode)
+        files = {"open": 0o644, "private": 0o600, "shut/open": 0o644}
+        for file, mode in files.items():
+            (top / file).touch()
+            (top / file).chmod(mode)
+        tables = {
+            "state_dir": str(top / "not yet"),
+            "models": {"main": {"api": "local"}},
+            "backup": {"to": str(top / "backups")},
+            "http": {"tokens": {file: {"secret": f"file:{top / file}"} for file in files}},
+        }
+        problems = units.out_of_reach(parse_settings(tables), top / "open", other)
+        assert [problem.partition(". ")[2] for problem in problems] == [
+            f"Run: chown -R other: {top}/private",
+            f"Move it out of {top}/shut, or open that folder.",
+            f"Run: chown -R other: {top}/backups",
+        ]

@@ -1,15 +1,17 @@
 import asyncio
 import shutil
+import sqlite3
 import tarfile
 import zipfile
-from dataclasses import replace
 from unittest import mock
 
 import pytest
 
-from gateway.store import migrations, outbox, search, tables
+from gateway.store import migrations, outbox, search, tables, troubles
 from gateway.store.opening import state_lock
 from gateway.transfer import backups, places, restoring
+from tests.support.gateway import ADMIN
+from tests.support.waiting import until
 from tests.transfer.installation import KEY
 
 
@@ -163,24 +165,30 @@ async def test_a_backup_beside_a_running_daemon_restores(gateway, there):
     assert (await asyncio.to_thread(there.texts, KEY))[0] == "before"
 
 
-def test_a_scheduled_backup_tells_the_admins_of_failure_and_recovery(here, tmp_path):
-    here.configure(backup={"to": tmp_path / "disk/backups", "schedule": "0 3 * * *"})
-    observer = mock.Mock()
+async def test_a_failing_scheduled_backup_reaches_an_admin_and_a_good_one_ends_that(
+    gateway, tmp_path, monkeypatch
+):
+    async def fall_due():
+        await until(lambda: gateway.rows("SELECT 1 FROM jobs WHERE text = 'backup'"))
+        sql = "UPDATE jobs SET due_at = 1 WHERE text = 'backup'"
+        await gateway.services.runtime.db.write(lambda tx: tx.execute(sql))
+        await gateway.stop()
+        await gateway.start()
 
-    def run(services):
-        runtime = replace(services.runtime, observer=observer)
-        return backups.scheduled_backup(runtime, services.memory)
+    damage = sqlite3.DatabaseError("database disk image is malformed")
+    await gateway.start(backup={"to": tmp_path / "copies", "schedule": "0 3 29 2 *"})
+    with monkeypatch.context() as patch:
+        patch.setattr(backups, "dump", mock.Mock(side_effect=damage))
+        await fall_due()
+        [alert] = await until(lambda: gateway.telegram.texts(ADMIN))
+    assert "The scheduled backup failed" in alert and "malformed" in alert
+    await fall_due()
 
-    (tmp_path / "disk").touch()
-    here.using(run)
-    (tmp_path / "disk").unlink()
-    here.using(run)
-    assert [(call[0], call.args[0]) for call in observer.mock_calls] == [
-        ("trouble", "backup"),
-        ("resolved", "backup"),
-    ]
-    assert "Not a directory" in observer.trouble.call_args.args[1]
-    assert len(list((tmp_path / "disk/backups").iterdir())) == 1
+    async def is_over():
+        return "chore backup" not in await gateway.read(troubles.current)
+
+    await until(is_over)
+    assert len(list((tmp_path / "copies").glob("*.zip"))) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Against SeaweedFS, a real S3-compatible server."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -11,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from gateway.admin import checkup
+from gateway.settings.loading import load_settings
 from tests.support.needs import missing
 
 KEYS = {"access_key": "test-access-key", "secret_key": "test-secret-key"}
@@ -75,6 +78,10 @@ def s3(tmp_path):
                 Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(True)
 
 
+def doctors_finding(installation):
+    return asyncio.run(checkup.backup_place(load_settings(installation.config_path)))[0].text
+
+
 def test_exports_and_backups_go_through_a_bucket(here, there, s3):
     """One test, because a new server holds up writes for 15 seconds."""
     here.configure(s3=s3, backup={"to": "s3://copies/nightly", "keep": 1})
@@ -97,7 +104,10 @@ def test_exports_and_backups_go_through_a_bucket(here, there, s3):
     there.run("restore", "s3://copies/nightly", "--yes")
     assert there.whole() == here.whole() != expected
 
+    assert "s3://copies/nightly holds 1 backup" in doctors_finding(here)
+
     here.configure(s3=s3 | {"secret_key": "the-wrong-secret"})
+    assert "SignatureDoesNotMatch" in doctors_finding(here)
     refusal = here.refusal("backup", "s3://copies/other")
     assert "SignatureDoesNotMatch" in refusal
     assert "the-wrong-secret" not in refusal
