@@ -13,7 +13,7 @@ from gateway.store.belongings import Summary
 from gateway.transfer.records import Header
 
 _NOT_CONVERSATION = ("_hidden_history", "_automation_turn", "_command")
-_HAS_OFFSET = re.compile(r"(Z|[+-]\d\d:\d\d)$")
+_HAS_OFFSET = re.compile(r"(Z|[+-]\d\d:?\d\d)$")
 
 
 def format_of(header: Json) -> str:

@@ -134,3 +134,9 @@ def test_nanobots_internal_sessions_stop_no_import(here, tmp_path):
 
 def test_a_workspace_without_its_sessions_says_where_they_are(here):
     assert "~/.nanobot" in here.load(PEERS / "nanobot/workspace").err
+
+
+def test_a_header_whose_times_have_a_zone_is_not_taken_for_nanobots(here, tmp_path):
+    header = {"_type": "metadata", "key": "telegram:11", "created_at": "2026-01-05T10:00:00+0100"}
+    path = write_lines(tmp_path / "chat.jsonl", header, said("Hello"))
+    assert "(JSON Lines)" in here.load(path).out
