@@ -95,7 +95,8 @@ class Folder:
         path = self._path(name)
         with self._errors("write", name):
             with self._rights():
-                path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                for folder in (self._root, path.parent):  # The mode is not given to parents.
+                    folder.mkdir(0o700, parents=True, exist_ok=True)
                 descriptor, partial = tempfile.mkstemp(".part", f".{path.name[:64]}.", path.parent)
             try:
                 with open(descriptor, "wb") as file:

@@ -75,3 +75,9 @@ def test_a_link_out_of_the_folder_is_not_followed(here, tmp_path):
     (folder := tmp_path / "in").mkdir()
     (folder / "telegram_11.jsonl").symlink_to(write_lines(tmp_path / "private", said("hi")))
     assert "leads outside" in here.refusal("sessions", "import", folder)
+
+
+def test_the_folder_of_an_export_is_private(here, tmp_path):
+    here.say("hello")
+    here.run("sessions", "export", "--all", "--to", tmp_path / "new")
+    assert (tmp_path / "new").stat().st_mode & 0o777 == 0o700
