@@ -11,7 +11,6 @@ from gateway.cli.calling import call
 from gateway.domain.messages import Json
 from gateway.domain.text import counted
 from gateway.memory import document
-from gateway.memory.consolidation import AT_ONCE
 
 app = typer.Typer()
 group = typer.Typer(help="Read a chat's memory, and its revisions.")
@@ -49,7 +48,8 @@ def consolidate(
 
 async def _consolidate(key: str | None) -> list[Json]:
     outcomes: list[Json] = []
-    async with common.writer(common.load_config()) as writer:
+    config = common.load_config()
+    async with common.writer(config) as writer:
         due = await writer.call(operations.pending, key)
         queue = iter(due)
         with output.progress_bar() as bar:
@@ -60,7 +60,7 @@ async def _consolidate(key: str | None) -> list[Json]:
                     outcomes.append(await writer.call(operations.consolidate, session_id))
                     bar.advance(task)
 
-            await asyncio.gather(*(work() for _ in range(AT_ONCE)))
+            await asyncio.gather(*(work() for _ in range(config.current.memory.parallel_runs)))
     return outcomes
 
 

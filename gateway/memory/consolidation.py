@@ -21,7 +21,6 @@ from gateway.store.database import Signal
 
 log = structlog.get_logger()
 
-AT_ONCE = 3
 CLAIM_POLL_SECONDS = 0.5
 GIVE_WAY_SECONDS = 5.0
 FIRST_BACK_OFF_SECONDS = 60.0
@@ -36,7 +35,8 @@ class Consolidation:
         self._db = runtime.db
         self._mirror = mirror
         self._locks = Locks()
-        self._workers = Workers("consolidation", self._when_asked, AT_ONCE)
+        self._at_once = runtime.settings.memory.parallel_runs
+        self._workers = Workers("consolidation", self._when_asked, self._at_once)
 
     async def start(self) -> None:
         self._db.listen(Signal.CONSOLIDATE, self._workers.wake)
@@ -55,7 +55,7 @@ class Consolidation:
                 await self.run(session_id)
 
         async with asyncio.TaskGroup() as group:
-            for _ in range(AT_ONCE):
+            for _ in range(self._at_once):
                 group.create_task(work())
 
     async def run(self, session_id: int) -> Outcome:
@@ -79,7 +79,7 @@ class Consolidation:
     async def _give_way(self) -> None:
         """Wait for a moment when nobody is being answered, but do not starve on a busy daemon."""
         for _ in range(10):
-            answering = await self._db.read(turns.unattended)
+            answering = await self._db.read(turns.running)
             if not answering:
                 return
             await asyncio.sleep(GIVE_WAY_SECONDS / 10)

@@ -123,7 +123,7 @@ async def renew(tx: Tx, memory_id: int, reason: str) -> list[int]:
     """
     await claims.withdraw(tx, backlog.CLAIM, memory_id)
     chat_ids = [home.chat_id for home in await homes.using(tx, memory_id)]
-    running = set(await turns.unattended(tx))
+    running = set(await turns.running(tx))
     for chat_id in chat_ids:
         session_ids = await homes.session_ids(tx, chat_id)
         await sessions.renew(tx, session_ids, reason)

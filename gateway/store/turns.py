@@ -10,6 +10,7 @@ from gateway.store.database import Signal, Tx
 
 CLAIM = "turn"
 
+_RUNNING = "SELECT session_id FROM turns WHERE finished_at IS NULL AND state = 'running'"
 _EXCUSE = """UPDATE turns SET attempts = attempts - 1 WHERE finished_at IS NULL AND attempts > 0
     AND session_id IN (SELECT subject FROM claims WHERE kind = ? AND {} = ?)"""
 
@@ -125,10 +126,15 @@ async def interrupt(tx: Tx, session_id: int) -> None:
     tx.announce(Signal.STOP, session_id)
 
 
-async def unattended(tx: Tx, node: str | None = None) -> list[int]:
-    """The sessions whose turns should be running; given a node, less those that others have."""
+async def running(tx: Tx) -> list[int]:
+    """The sessions whose turns are neither parked nor over."""
+    return await tx.column(_RUNNING)
+
+
+async def unattended(tx: Tx, node: str) -> list[int]:
+    """Those of them that no other node has."""
     return await tx.column(
-        """SELECT session_id FROM turns WHERE finished_at IS NULL AND state = 'running'
+        f"""{_RUNNING}
         AND session_id NOT IN (SELECT subject FROM claims WHERE kind = ? AND node != ?)""",
         *(CLAIM, node),
     )

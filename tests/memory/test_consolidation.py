@@ -107,6 +107,24 @@ async def test_an_agent_is_corrected_in_its_own_conversation(bench, monkeypatch)
     assert requests[1].workspace == paths.agent_folder(bench.state_dir, await bench.session())
 
 
+async def test_as_many_sessions_run_at_once_as_are_configured(bench):
+    await bench.start(memory={"parallel_runs": 5})
+    for chat in range(6):
+        await bench.say("Hello", key=f"telegram:{chat}")
+    release = asyncio.Event()
+
+    async def held(seen):
+        await release.wait()
+        return scribe(seen)
+
+    bench.model.answer = held
+    run = asyncio.create_task(bench.memory.consolidate_all())
+    await until(lambda: len(bench.model.requests) == 5)
+    release.set()
+    await run
+    assert len(bench.model.requests) == 6
+
+
 async def test_a_scheduled_run_gives_way_to_a_turn(bench, monkeypatch):
     monkeypatch.setattr(consolidation, "GIVE_WAY_SECONDS", 0.1)
     await bench.say("Hello")
@@ -114,7 +132,7 @@ async def test_a_scheduled_run_gives_way_to_a_turn(bench, monkeypatch):
     calls_at_each_look, read = [], bench.db.read
 
     async def reading(work, *args, **kwargs):
-        if work is turns.unattended:
+        if work is turns.running:
             calls_at_each_look.append(len(bench.model.requests))
             if len(calls_at_each_look) == 3:
                 await bench.db.write(turns.finish, turn.id, "answered")
