@@ -105,8 +105,10 @@ class Campaign:
     async def _kill(self, chance, kills):
         orders, daemon = self.daemon.orders, self.daemon
         for _ in range(kills):
-            if aimed := chance.random() < 0.7:
-                orders.stop_at(*self._aim(chance))
+            aimed = chance.random() < 0.7
+            # Once the common boundaries have had their kills, a rare one is never let past.
+            if armed := aimed or self.killed_at.total() > 100:
+                orders.stop_at(*(self._aim(chance) if aimed else (self._fewer_kills_than(1), 1)))
             if chance.random() < 0.95:  # Otherwise it may be killed as it starts.
                 await until(lambda: orders.passed.value or not daemon.is_alive(), RECOVERY_SECONDS)
             deadline = time.monotonic() + (AIM_SECONDS if aimed else chance.uniform(0, 0.5))
@@ -114,7 +116,7 @@ class Campaign:
                 await asyncio.sleep(0.01)
             await daemon.kill()
             assert daemon.process.exitcode == -signal.SIGKILL, "the daemon ended by itself"
-            hit = aimed and not orders.countdown.value
+            hit = armed and not orders.countdown.value
             self.killed_at[orders.stopped_at.value.decode() if hit else "random"] += 1
             orders.countdown.value = 0
             daemon.start()
@@ -123,9 +125,11 @@ class Campaign:
         """Either the nth boundary of any kind, or the first of a kind that has had few kills."""
         if chance.random() < 0.4:
             return "", chance.randint(1, 80)
-        enough = 1 + self.killed_at.total() // 250
+        return self._fewer_kills_than(1 + self.killed_at.total() // 250), 1
+
+    def _fewer_kills_than(self, enough):
         spared = (re.escape(one) for one, kills in self.killed_at.items() if kills >= enough)
-        return f"(?!({'|'.join(spared)})$)", 1
+        return f"(?!({'|'.join(spared)})$)"
 
     async def _eventually(self, check):
         deadline = time.monotonic() + RECOVERY_SECONDS

@@ -39,6 +39,7 @@ HURRIED = {
     "gateway.conversation.progress.TYPING_AFTER": 0.03,
     "gateway.domain.workers.STORE_RETRY_SECONDS": 0.1,
     "gateway.memory.mirror.PATROL_SECONDS": {"sqlite": 1.0, "postgresql": 0.3},
+    "gateway.schedule.scheduler.LONGEST_SLEEP_SECONDS": 0.3,
     "gateway.store.node.BEAT_SECONDS": 0.2,
     "gateway.store.node.LEASE_SECONDS": 1.6,
     "gateway.store.node.DEAD_SECONDS": 2.0,

@@ -9,7 +9,7 @@ from tests.servers.model import Answer
 from tests.servers.slack import BOT_USER
 from tests.servers.telegram import group
 
-STYLES = {"plain": 76, "slow": 10, "remember": 6, "remind": 6, "long": 2}
+STYLES = {"plain": 72, "file": 4, "slow": 10, "remember": 6, "remind": 6, "long": 2}
 _ASKED = re.compile(r"\bask(\d+) (\w+)")
 _RECALLED = re.compile(r"<recalled>.*?</recalled>", re.DOTALL)
 
@@ -54,7 +54,9 @@ class Traffic:
 
     async def _say(self, chat, text):
         telegram, slack = self._gateway.telegram, self._gateway.slack
-        if chat.platform == "telegram" and chat.address > 0:
+        if chat.platform == "telegram" and chat.address > 0 and text.endswith(" file"):
+            await telegram.document(chat.user, "notes.txt", b"Some notes.", text)
+        elif chat.platform == "telegram" and chat.address > 0:
             await telegram.say(chat.user, text)
         elif chat.platform == "telegram":
             mention = "@keeper_bot" if text.startswith("/") else " @keeper_bot"

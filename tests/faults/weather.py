@@ -17,6 +17,8 @@ def calm(run, chance):
 @contextmanager
 def rate_limits(run, chance):
     run.gateway.telegram.fail("sendMessage", 429, times=chance.randint(1, 3), retry_after=1)
+    for method in ("sendMessageDraft", "editMessageText"):
+        run.gateway.telegram.fail(method, 429, retry_after=1)
     run.gateway.slack.fail(chance.choice(_SLACK_SENDS[:2]), "ratelimited", chance.randint(1, 3))
     run.traffic.model_faults += [Failure(429, "Slow down.", retry_after=0.1)] * 2
     yield
@@ -80,7 +82,7 @@ def full_disk(run, chance):
 @contextmanager
 def clock_jump(run, chance):
     shift = run.daemon.orders.clock_shift
-    seconds = chance.choice((-1, 1)) * chance.choice((90, 3600, 2 * 86400))
+    seconds = chance.choice((-1, 1)) * chance.choice((90, 3600, 86400, 2 * 86400))
     clock = asyncio.get_running_loop()
     jumping = clock.call_later(chance.uniform(0, 0.1), setattr, shift, "value", seconds)
     yield
