@@ -6,7 +6,6 @@ import os
 import pwd
 import shlex
 import shutil
-import sqlite3
 import stat
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -18,7 +17,7 @@ from gateway.admin import units
 from gateway.admin.alerts import LOW_DISK_BYTES
 from gateway.admin.guard import check_tokens
 from gateway.backends.registry import Backends
-from gateway.domain.errors import ChatkeepError, ConfigError, NotFound
+from gateway.domain.errors import ChatkeepError, ConfigError, NotFound, StoreDamaged
 from gateway.domain.findings import Finding
 from gateway.domain.text import counted
 from gateway.settings.channels import installed_channels
@@ -149,8 +148,8 @@ async def database(settings: Settings) -> list[Finding]:
             return [Finding("ok", "The next start will create or upgrade the database.")]
         async with open_database(settings, read_only=True) as db:
             return await db.read(_contents)
-    except sqlite3.DatabaseError as error:
-        return [Finding("error", f"The database is damaged: {error}.", _RESTORE)]
+    except StoreDamaged as error:
+        return [Finding("error", f"The database is damaged: {error.__cause__}.", _RESTORE)]
     except ChatkeepError as error:
         return [as_error(error, "Check store.url, the disk, and who owns state_dir.")]
 

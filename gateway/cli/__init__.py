@@ -1,7 +1,6 @@
 """The `chatkeep` command. Each group of commands is a module, imported only when it is used."""
 
 import importlib
-import sqlite3
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -85,6 +84,3 @@ def main() -> None:
     except ChatkeepError as error:
         typer.echo(scrub(str(error)), err=True)
         sys.exit(EXIT_BAD_CONFIGURATION if isinstance(error, ConfigError) else 1)
-    except sqlite3.DatabaseError as error:
-        typer.echo(f"The database failed: {error}. Run `chatkeep doctor`.", err=True)
-        sys.exit(1)

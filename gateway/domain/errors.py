@@ -21,5 +21,9 @@ class StoreUnavailable(ChatkeepError):
     """The disk is full or the database is away. Acknowledge nothing, and try again later."""
 
 
+class StoreDamaged(StoreUnavailable):
+    """Its file is corrupt, so only a restore will help."""
+
+
 class Superseded(ChatkeepError):
     """The claim on this work was withdrawn or taken over. Drop the work and write nothing."""

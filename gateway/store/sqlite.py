@@ -13,7 +13,7 @@ from typing import Any, Concatenate, Self
 
 import aiosqlite
 
-from gateway.domain.errors import ChatkeepError, StoreUnavailable
+from gateway.domain.errors import ChatkeepError, StoreDamaged, StoreUnavailable
 from gateway.domain.text import storable
 from gateway.store import migrations
 from gateway.store.database import Database, P, Row, Signal, T, Tx
@@ -30,6 +30,7 @@ _PASSING_FAULTS = {
     sqlite3.SQLITE_NOMEM,
     sqlite3.SQLITE_READONLY,
 }
+_DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
 _READER_SETUP = "PRAGMA query_only = ON"
 _WRITER_SETUP = """
     PRAGMA journal_mode = WAL;
@@ -68,9 +69,11 @@ class _Connection(aiosqlite.Connection):
     async def run(self, function: Callable[[sqlite3.Connection], T]) -> T:
         try:
             result: T = await self._execute(function, self._conn)  # type: ignore[no-untyped-call]
-        except sqlite3.OperationalError as error:
-            if _is_passing(error):
+        except sqlite3.DatabaseError as error:
+            if _code(error) in _PASSING_FAULTS:
                 raise StoreUnavailable(f"The database cannot be used: {error}.") from error
+            if _code(error) in _DAMAGE:
+                raise _damaged(error) from error
             raise
         return result
 
@@ -161,7 +164,8 @@ class SqliteDatabase(Database):
                     path.touch(0o600)
                 writer = await connect(_READER_SETUP if read_only else _WRITER_SETUP)
             except (sqlite3.DatabaseError, OSError) as error:
-                raise ChatkeepError(f"Cannot open {path}: {error}.") from error
+                kind = StoreDamaged if _code(error) in _DAMAGE else ChatkeepError
+                raise kind(f"Cannot open {path}: {error}.") from error
             readers = [writer]  # Nothing else can see a database in memory.
             if not read_only:
                 await writer.run(partial(_migrate, path=path))
@@ -259,15 +263,19 @@ def _apply(raw: sqlite3.Connection, write: _Write) -> bool:
     try:
         write.result, write.signals = tx.finish(write.work), tx.signals
     except Exception as error:
-        if isinstance(error, sqlite3.OperationalError) and _is_passing(error):
+        if _code(error) in _PASSING_FAULTS:
             raise
-        write.error = error
+        write.error = _damaged(error) if _code(error) in _DAMAGE else error
         return raw.in_transaction and raw.total_changes == changes
     return True
 
 
-def _is_passing(error: sqlite3.OperationalError) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _PASSING_FAULTS
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _damaged(error: Exception) -> StoreDamaged:
+    return StoreDamaged(f"The database is damaged: {error}. Run `chatkeep doctor`.")
 
 
 def _uri(path: Path) -> str:

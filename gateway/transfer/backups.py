@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from datetime import UTC, datetime
@@ -76,11 +75,8 @@ async def scheduled_backup(runtime: Runtime, memory: Memory) -> None:
     """The scheduler tells the admins of a ChatkeepError."""
     settings = runtime.settings
     place = await asyncio.to_thread(configured_place, settings)
-    try:
-        await read_hand_edits(runtime.db, memory)  # Memory reports its own troubles.
-        name, manifest = await create(runtime.db, place, settings.backup.keep)
-    except sqlite3.DatabaseError as error:
-        raise ChatkeepError(f"{error}. Run `chatkeep doctor`.") from error
+    await read_hand_edits(runtime.db, memory)  # Memory reports its own troubles.
+    name, manifest = await create(runtime.db, place, settings.backup.keep)
     log.info("backed up", to=place.label(name), rows=manifest.rows)
 
 

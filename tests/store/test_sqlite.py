@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from gateway.domain.errors import ChatkeepError, ConfigError, StoreUnavailable
+from gateway.domain.errors import ChatkeepError, ConfigError, StoreDamaged, StoreUnavailable
 from gateway.domain.keys import SessionKey
 from gateway.domain.messages import Message
 from gateway.store import log, migrations, sessions, values
@@ -92,6 +92,22 @@ async def test_a_store_from_a_newer_version_is_refused(path):
     query(path, "INSERT INTO migrations VALUES ('9999_future')")
     with pytest.raises(ConfigError, match="newer chatkeep"):
         await SqliteDatabase.open(path)
+
+
+async def test_damage_is_named_by_reads_and_writes(tmp_path):
+    path = tmp_path / "chatkeep.db"
+    db = await SqliteDatabase.open(path)
+    sql = "SELECT rootpage FROM sqlite_master WHERE name = 'saved_values'"
+    page = await db.read(lambda tx: tx.value(sql))
+    await db.close()
+    with path.open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"\xff" * 4096)
+    db = await SqliteDatabase.open(path)
+    for run in (db.read, db.write):
+        with pytest.raises(StoreDamaged, match="chatkeep doctor"):
+            await run(lambda tx: tx.rows("SELECT * FROM saved_values"))
+    await db.close()
 
 
 async def test_a_file_that_is_no_database_is_named_and_left_alone(path):

@@ -176,6 +176,7 @@ async def test_a_failing_scheduled_backup_reaches_an_admin_and_a_good_one_ends_t
         await gateway.start()
 
     damage = sqlite3.DatabaseError("database disk image is malformed")
+    damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
     await gateway.start(backup={"to": tmp_path / "copies", "schedule": "0 3 29 2 *"})
     with monkeypatch.context() as patch:
         patch.setattr(backups, "dump", mock.Mock(side_effect=damage))
