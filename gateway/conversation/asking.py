@@ -166,6 +166,8 @@ class Asker:
         asked = [message for message in self.said if message.role == "user"]
         if not asked or (prompt.window.id and len(asked) < len(self.said)):
             return {}
+        if prompt.window.start <= 1 and not self.scope.reaches_beyond:
+            return {}  # The prompt shows all that there is to find.
         text = "\n".join(message.content for message in asked)
         found = await self.recall.for_turn(
             plan.session, text, prompt.window.start, plan.recall_tokens

@@ -10,7 +10,7 @@ from gateway.conversation.turn import Crew, TurnRun, end_turn
 from gateway.domain.messages import Message
 from gateway.domain.sessions import Session, Turn
 from gateway.domain.workers import Workers
-from gateway.store import claims, inbox, log, people, sessions, turns
+from gateway.store import claims, inbox, log, people, postings, sessions, turns
 from gateway.store.claims import Claim
 from gateway.store.database import Signal, Tx
 from gateway.store.inbox import Entry, Kind
@@ -87,7 +87,8 @@ class Turns:
         unread = [entry for entry in entries if entry.turn_id == turn.id]
         path = await log.branch(tx, session.id, session.leaf, start=turn.first_number)
         said = [message for message in path if message.number >= turn.first_number]
-        return _Start(self._scope(session, turn, claim), said, unread, len(entries) > len(unread))
+        scope = await self._scope(tx, session, turn, claim)
+        return _Start(scope, said, unread, len(entries) > len(unread))
 
     async def _open(
         self, tx: Tx, session: Session, entries: Sequence[Entry]
@@ -121,7 +122,9 @@ class Turns:
             said = await queueing.store(tx, session, batch, turn.id, {})
             session.root = session.root if session.leaf else said[0].number
             session.leaf = session.last_number = said[-1].number
-        return _Start(self._scope(session, turn, claim), said, unread, more)
+        return _Start(await self._scope(tx, session, turn, claim), said, unread, more)
 
-    def _scope(self, session: Session, turn: Turn, claim: Claim) -> Scope:
-        return Scope(session, turn, claim, self._runtime.settings.profile(session, turn.person))
+    async def _scope(self, tx: Tx, session: Session, turn: Turn, claim: Claim) -> Scope:
+        profile = self._runtime.settings.profile(session, turn.person)
+        # Asked here, it saves most turns a transaction of its own.
+        return Scope(session, turn, claim, profile, await postings.reaches_beyond(tx, session))

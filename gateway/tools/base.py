@@ -31,6 +31,7 @@ class Scope:
     turn: Turn
     claim: Claim  # every write checks it
     profile: Profile
+    reaches_beyond: bool = True  # search may find more than this session and MEMORY.md hold
 
 
 @dataclass(frozen=True, slots=True)

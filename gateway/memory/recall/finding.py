@@ -71,8 +71,6 @@ async def hits(
 async def strong_passages(
     tx: Tx, session: Session, text: str, timezone: str, start: int, tokens: int
 ) -> list[Passage]:
-    if start <= 1 and not await postings.reaches_beyond(tx, session):
-        return []
     query = Query.parse(text, timezone)
     if query.trivial:
         return []
