@@ -37,8 +37,6 @@ from gateway.tools.toolbox import Toolbox
 
 log = structlog.get_logger()
 
-GC_ALLOCATIONS = 20_000  # at Python's 700, a tenth of a busy daemon's time goes on live turns
-
 
 def create_channels(settings: Settings, only: str | None = None) -> dict[str, Channel]:
     plugins = installed_channels()
@@ -142,7 +140,6 @@ async def serve(config: Config) -> None:
         preparing = asyncio.create_task(_prepare(backends[settings.chat.models[0]]))
         starting.cancel()
         gc.freeze()  # What start-up made lives for good, so collections can skip it.
-        gc.set_threshold(GC_ALLOCATIONS)
         systemd.notify("READY=1")
         _log_start(settings)
         await stop.wait()

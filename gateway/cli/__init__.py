@@ -1,5 +1,6 @@
 """The `chatkeep` command. Each group of commands is a module, imported only when it is used."""
 
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from gateway.domain.imports import import_without
 from gateway.settings.secrets import scrub
 
 EXIT_BAD_CONFIGURATION = 78
+GC_ALLOCATIONS = 20_000  # at Python's 700, collecting takes a tenth of a start and of a busy hour
 
 # Each module has a Typer called `app`, which defines these commands or groups.
 MODULES = {
@@ -72,6 +74,7 @@ def _config_first(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def main() -> None:
+    gc.set_threshold(GC_ALLOCATIONS)
     import_without("structlog", "rich")  # for coloured tracebacks
     config, arguments = _config_first(sys.argv[1:])
     wanted = MODULES.get(arguments[0]) if arguments else None
