@@ -56,7 +56,7 @@ async def chats(store_url):
 
         async def quickest_start():
             times = []
-            for _ in range(3):
+            for _ in range(10):
                 times.append(await run.start())
                 await run.gateway.stop()
             return min(times)

@@ -1,7 +1,8 @@
-"""One task at a time per subject, any number of subjects at once."""
+"""One task at a time per subject, and up to a limit of subjects at once."""
 
 import asyncio
 import contextlib
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 
 import structlog
@@ -26,14 +27,12 @@ class Workers:
     ) -> None:
         self._name = name
         self._work = work
-        self._slots = asyncio.Semaphore(limit)
+        self._limit = limit
+        self._waiting: OrderedDict[int, None] = OrderedDict()  # A backlog costs no tasks.
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._timers: dict[int, asyncio.TimerHandle] = {}
         self._woken: set[int] = set()
         self._open = True
-
-    def __len__(self) -> int:
-        return len(self._tasks)
 
     def wake(self, subject: int) -> None:
         if not self._open:
@@ -42,10 +41,9 @@ class Workers:
             timer.cancel()
         if subject in self._tasks:
             self._woken.add(subject)
-            return
-        task = asyncio.create_task(self._run(subject), name=f"{self._name} {subject}")
-        task.add_done_callback(lambda _: self._finished(subject))
-        self._tasks[subject] = task
+        else:
+            self._waiting[subject] = None
+            self._start_next()
 
     def wake_if_idle(self, subject: int) -> None:
         """For sweeps, which must not cut a back-off short."""
@@ -68,13 +66,19 @@ class Workers:
             task.cancel()
         await asyncio.gather(*remaining, return_exceptions=True)
 
+    def _start_next(self) -> None:
+        if self._open and self._waiting and len(self._tasks) < self._limit:
+            subject, _ = self._waiting.popitem(last=False)
+            task = asyncio.create_task(self._run(subject), name=f"{self._name} {subject}")
+            task.add_done_callback(lambda _: self._finished(subject))
+            self._tasks[subject] = task
+
     async def _run(self, subject: int) -> None:
+        self._woken.discard(subject)
         delay = None
         try:
-            async with self._slots:
-                self._woken.discard(subject)
-                with contextlib.suppress(Superseded):
-                    delay = await self._work(subject) if self._open else None
+            with contextlib.suppress(Superseded):
+                delay = await self._work(subject) if self._open else None
         except StoreUnavailable as error:
             log.warning("waiting for the store", work=self._name, error=str(error))
             delay = STORE_RETRY_SECONDS
@@ -89,3 +93,4 @@ class Workers:
         if subject in self._woken:
             self._woken.discard(subject)
             self.wake(subject)
+        self._start_next()
