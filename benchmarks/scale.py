@@ -93,7 +93,7 @@ async def waiting(store_url, count=2000):
 
 
 async def soak(store_url):
-    """Full load that wanders over 5,000 chats, one message in ten a /new; sampled five times."""
+    """Full load that wanders over 5,000 chats, one message in ten a /new; sampled ten times."""
     async with bench(store_url) as run:
         token = "a-token-for-the-benchmark-alone-0123456789"
         await run.start(http={"tokens": {"bench": {"secret": token}}})
@@ -105,8 +105,8 @@ async def soak(store_url):
             return moved, "/new" if run.chance.random() < 0.1 else prose(run.chance)
 
         figures = {"turns": 0, "mb": [], "tasks": [], "descriptors": []}
-        for _ in range(5):
-            figures["turns"] += await run.load(SOAK_SECONDS / 5, next_message=next_message)
+        for _ in range(10):
+            figures["turns"] += await run.load(SOAK_SECONDS / 10, next_message=next_message)
             await asyncio.sleep(1)
             headers = {"Authorization": f"Bearer {token}"}
             async with aiohttp.request("GET", f"http://{address}/metrics", headers=headers) as got:
