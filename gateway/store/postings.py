@@ -9,9 +9,10 @@ from gateway.store import search
 from gateway.store.database import Tx, marks
 
 _COLUMNS = "e.id, e.session_id, e.number, e.at, e.speaker, e.asks, ' ' || e.terms || ' '"
-# Every query here has an index. With no statistics on words, the planner would often pass it by.
+# Every query here has an index that filters and orders it. With no statistics on words, or none
+# yet on a chat, the planner would often pass it by.
 _USE_INDEXES = """SELECT set_config(name, 'off', true)
-    FROM unnest('{enable_seqscan,enable_hashjoin,enable_mergejoin,jit}'::text[]) name"""
+    FROM unnest('{enable_seqscan,enable_sort,enable_hashjoin,enable_mergejoin,jit}'::text[]) name"""
 # As in the function search_tokens. OFFSET keeps the stretches apart, so that LIMIT ends the walk.
 STRETCH, LAST_STRETCH = 16384, 255
 _BY_STRETCH = """SELECT string_agg(id::text, ',') FROM (
