@@ -65,10 +65,7 @@ def as_message(
     incoming: Incoming, person_id: int | None, attachments: Sequence[Attachment] | None = None
 ) -> Message:
     if attachments is None:
-        attachments = [
-            Attachment(file.kind, name_of(file), file.mime, problem="it was not sent to the bot")
-            for file in incoming.files
-        ]
+        attachments = _unread_files(incoming, "it was not sent to the bot")
     if incoming.unsupported:
         unread = Attachment("document", incoming.unsupported, problem="that kind is not supported")
         attachments = [*attachments, unread]
@@ -106,6 +103,16 @@ async def store(
     for entry, place in zip(entries, places, strict=True):
         await inbox.take(tx, entry.id, turn_id, stored[place].number)
     return stored
+
+
+async def store_unread(tx: Tx, session: Session, entries: Sequence[Entry], turn_id: int) -> None:
+    """Keep the words of a turn that is set aside before it has read their files."""
+    files = {entry.id: _unread_files(entry.message, "reading it was cut off") for entry in entries}
+    await store(tx, session, entries, turn_id, files)
+
+
+def _unread_files(incoming: Incoming, problem: str) -> list[Attachment]:
+    return [Attachment(one.kind, name_of(one), one.mime, problem=problem) for one in incoming.files]
 
 
 def _joined(first: Message, second: Message) -> Message:

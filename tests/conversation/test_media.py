@@ -57,6 +57,25 @@ async def test_an_album_is_one_turn_though_a_download_is_late(gateway):
     assert await gateway.rows("SELECT COUNT(*) FROM media") == [(3,)]
 
 
+async def test_a_caption_is_kept_when_its_turn_is_set_aside_before_the_download(gateway):
+    async def hang(method, _):
+        if method.lower() == "getfile":
+            await released.wait()
+
+    released, gateway.telegram.before = asyncio.Event(), hang
+    await gateway.telegram.document(MEMBER, "notes.txt", b"Some notes.", "sum this up")
+    for attempt in (1, 2, 3):
+        await gateway.spawn()
+        await until(lambda seen=attempt: len(gateway.telegram.called("getFile")) == seen)
+        await gateway.kill()
+    released.set()
+    await gateway.spawn()
+    assert await until(lambda: gateway.telegram.texts(MEMBER)) == [notices.CRASHED]
+    await gateway.ask("/retry")
+    asked = gateway.model.requests[-1].last_text
+    assert all(part in asked for part in ("sum this up", "notes.txt", "reading it was cut off"))
+
+
 async def test_the_rate_limit_does_not_count_each_photo_of_an_album(gateway):
     now = int(time.time())
     await gateway.telegram.album(MEMBER, [picture()] * 3, "all three", date=now)
