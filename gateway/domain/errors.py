@@ -22,7 +22,7 @@ class StoreUnavailable(ChatkeepError):
 
 
 class StoreDamaged(StoreUnavailable):
-    """Its file is corrupt, so only a restore will help."""
+    """Its files are corrupt, so trying again will not help."""
 
 
 class Superseded(ChatkeepError):

@@ -9,7 +9,7 @@ from typing import Any
 
 import asyncpg
 
-from gateway.domain.errors import ConfigError, StoreUnavailable
+from gateway.domain.errors import ConfigError, StoreDamaged, StoreUnavailable
 from gateway.domain.text import storable
 from gateway.store.database import Row, T, Tx
 
@@ -54,6 +54,8 @@ class Connection:
     async def ask(self, request: Awaitable[T]) -> T:
         try:
             return await request
+        except (asyncpg.DataCorruptedError, asyncpg.IndexCorruptedError) as error:
+            raise StoreDamaged(f"The database is damaged: {_cause(error)}.") from error
         except Exception as error:
             state = getattr(error, "sqlstate", None) or ""
             lost = self.raw.is_closed() or isinstance(error, OSError | asyncpg.InternalClientError)

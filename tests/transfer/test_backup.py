@@ -175,11 +175,16 @@ async def test_a_failing_scheduled_backup_reaches_an_admin_and_a_good_one_ends_t
         await gateway.stop()
         await gateway.start()
 
-    damage = sqlite3.DatabaseError("database disk image is malformed")
-    damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+    async def meet_damage(tx, *_):
+        if tx.dialect == "postgresql":
+            await tx.execute("DO $$ BEGIN RAISE data_corrupted USING MESSAGE = 'malformed'; END $$")
+        damage = sqlite3.DatabaseError("database disk image is malformed")
+        damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+        raise damage
+
     await gateway.start(backup={"to": tmp_path / "copies", "schedule": "0 3 29 2 *"})
     with monkeypatch.context() as patch:
-        patch.setattr(backups, "dump", mock.Mock(side_effect=damage))
+        patch.setattr(backups, "dump", meet_damage)
         await fall_due()
         [alert] = await until(lambda: gateway.telegram.texts(ADMIN))
     assert "The scheduled backup failed" in alert and "malformed" in alert
