@@ -52,7 +52,10 @@ async def end_turn(
     await turns.finish(tx, turn.id, ending, error)
     if ending != "answered":
         unread = [entry for entry in await inbox.waiting(tx, session) if entry.turn_id == turn.id]
-        await inbox.cancel(tx, unread)
+        if ending == "failed":
+            await queueing.store_unread(tx, session, unread, turn.id)
+        else:
+            await inbox.cancel(tx, unread)
     if error or session.state != "active":
         await sessions.set_state(tx, session.id, "active", error)
     if text and session.parent_id is None:

@@ -78,15 +78,13 @@ class Turns:
     ) -> _Start | float | None:
         if not (claim := await claims.take(tx, self._runtime.node, turns.CLAIM, session.id)):
             return None
-        unread = [entry for entry in entries if entry.turn_id == turn.id]
         if turn.attempts >= MOST_ATTEMPTS:
             await claims.release(tx, claim)
-            if unread:
-                await queueing.store_unread(tx, session, unread, turn.id)
             error = f"it was cut off {turn.attempts} times"
             await end_turn(tx, self._crew.toolbox, session, turn, "failed", notices.CRASHED, error)
             return 0
         await turns.count_attempt(tx, turn.id)
+        unread = [entry for entry in entries if entry.turn_id == turn.id]
         path = await log.branch(tx, session.id, session.leaf, start=turn.first_number)
         said = [message for message in path if message.number >= turn.first_number]
         scope = await self._scope(tx, session, turn, claim)
