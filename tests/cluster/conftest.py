@@ -1,7 +1,26 @@
+from contextlib import AsyncExitStack
+
 import pytest
 
+from gateway.domain import workers
+from gateway.store import postgresql
+from gateway.store.opening import open_postgresql
 from tests.cluster.nodes import Cluster
 from tests.support.gateway import Gateway
+
+
+@pytest.fixture
+async def connect(postgres_url, monkeypatch):
+    monkeypatch.setattr(postgresql, "WATCH_SECONDS", 0.02)
+    monkeypatch.setattr(workers, "STORE_RETRY_SECONDS", 0.02)
+    async with AsyncExitStack() as stack:
+
+        async def connect(url=postgres_url, **options):
+            db = await open_postgresql(url, **options)
+            stack.push_async_callback(db.close)
+            return db
+
+        yield connect
 
 
 @pytest.fixture

@@ -1,13 +1,11 @@
 import asyncio
 import secrets
-from contextlib import AsyncExitStack
 from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
 from aiohttp.test_utils import unused_port
 
-from gateway.domain import workers
 from gateway.domain.errors import BadInput, ConfigError, StoreUnavailable
 from gateway.domain.keys import SessionKey
 from gateway.domain.messages import Message
@@ -17,20 +15,6 @@ from gateway.store.opening import open_postgresql
 from tests.cluster.nodes import Wire
 from tests.support import postgres
 from tests.support.waiting import until
-
-
-@pytest.fixture
-async def connect(postgres_url, monkeypatch):
-    monkeypatch.setattr(postgresql, "WATCH_SECONDS", 0.02)
-    monkeypatch.setattr(workers, "STORE_RETRY_SECONDS", 0.02)
-    async with AsyncExitStack() as stack:
-
-        async def connect(url=postgres_url, **options):
-            db = await open_postgresql(url, **options)
-            stack.push_async_callback(db.close)
-            return db
-
-        yield connect
 
 
 @pytest.fixture

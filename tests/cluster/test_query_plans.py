@@ -5,13 +5,12 @@ from gateway.domain.messages import Message
 from gateway.memory.recall import finding
 from gateway.memory.recall.query import Query
 from gateway.store import log, sessions
-from gateway.store.opening import open_postgresql
 
 ROWS_READ = """SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
     WHERE relname = 'search_entries'"""
 
 
-async def test_a_search_reads_few_rows_of_a_long_chat_that_was_just_stored(postgres_url):
+async def test_a_search_reads_few_rows_of_a_long_chat_that_was_just_stored(connect):
     async def store(tx):
         await tx.execute("ALTER TABLE search_entries SET (autovacuum_enabled = off)")
         session = await sessions.ensure(tx, SessionKey("telegram", "1"))
@@ -24,10 +23,7 @@ async def test_a_search_reads_few_rows_of_a_long_chat_that_was_just_stored(postg
         hits = await finding.hits(tx, session, Query.parse("walnuts", "UTC"), 1)
         return hits, await tx.value(ROWS_READ) - before
 
-    db = await open_postgresql(postgres_url)
-    try:
-        hits, rows_read = await db.read(search, await db.write(store))
-    finally:
-        await db.close()
+    db = await connect()
+    hits, rows_read = await db.read(search, await db.write(store))
     assert [hit.text for hit in hits] == ["walnuts"]
     assert rows_read < 300
